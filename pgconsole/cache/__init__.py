@@ -1,0 +1,1 @@
+"""The cache, and its neighbours: locks, pub/sub and materialized views."""

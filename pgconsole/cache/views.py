@@ -1,0 +1,7 @@
+"""`pg.views`."""
+
+from pgconsole.db.api import Api, R
+
+
+class Views(Api[R]):
+    """`pg.views`."""

@@ -1,0 +1,5 @@
+"""`pgconsole explain`."""
+
+from pgconsole.cli.common import group
+
+app = group()

@@ -1,0 +1,5 @@
+"""`pgconsole jobs`."""
+
+from pgconsole.cli.common import group
+
+app = group("List, add, retry, cancel and delete jobs.")

@@ -1,0 +1,5 @@
+"""`pgconsole queues`."""
+
+from pgconsole.cli.common import group
+
+app = group("List, pause and limit queues.")

@@ -1,0 +1,5 @@
+"""`pgconsole status` and `events`."""
+
+from pgconsole.cli.common import group
+
+app = group()

@@ -1,0 +1,5 @@
+"""`pgconsole worker`."""
+
+from pgconsole.cli.common import group
+
+app = group()

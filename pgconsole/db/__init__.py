@@ -1,0 +1,1 @@
+"""Connections, statements and the schema: what every primitive stands on."""

@@ -1,0 +1,209 @@
+"""One connection, driven through libpq directly: a cursor would cost a third of a short call."""
+
+import asyncio
+import contextlib
+import itertools
+import select
+import threading
+import time
+from collections.abc import Generator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import psycopg
+from psycopg.adapt import PyFormat, Transformer
+from psycopg.errors import error_from_result
+from psycopg.pq import ExecStatus, Format, TransactionStatus
+from psycopg.pq.abc import PGresult
+
+from pgconsole.db.failures import translate
+from pgconsole.db.values import to_json
+from pgconsole.db.work import Row, Statement
+from pgconsole.errors import InvalidInput, Unavailable
+
+T = TypeVar("T")
+_Exchange = Generator[int, None, T]
+"""Yields the poll events that it waits for."""
+
+_READ, _READ_OR_WRITE = select.POLLIN, select.POLLIN | select.POLLOUT
+_BINARY_RESULTS = int(Format.BINARY)
+_FAILED, _SYNCED, _ROWS = map(int, (ExecStatus.FATAL_ERROR, ExecStatus.PIPELINE_SYNC, ExecStatus.TUPLES_OK))
+_IDLE, _BUSY = int(TransactionStatus.IDLE), int(TransactionStatus.ACTIVE)
+_AS_TEXT, _AS_BINARY = PyFormat.TEXT, PyFormat.BINARY
+_MOST_PREPARED = 256
+_SET_LOCALLY = b"SELECT pg_catalog.set_config(key, value, true) FROM pg_catalog.json_each_text($1::json)"
+
+
+class Link:
+    """Serves one caller at a time, from any thread or event loop."""
+
+    def __init__(self, connection: psycopg.Connection[Any], *, timeout: float | None = None) -> None:
+        self.connection = connection
+        self.timeout = timeout
+        """Seconds to wait for an answer before giving the connection up."""
+        self.direct = False
+        """True once it is known that no pooler stands between, so that session state is ours."""
+        self.standby = False
+        self.settings: Mapping[str, str] = {}
+        """Applied to every statement."""
+        self._pgconn = connection.pgconn
+        self._socket = connection.fileno()
+        self._poller = select.poll()
+        self._poller.register(self._socket, _READ)
+        self._transformer = Transformer(connection)
+        self._prepared: dict[str, bytes] = {}
+        self._names = (b"pgconsole_%d" % number for number in itertools.count())
+        self._abandoned = False
+
+    @property
+    def idle(self) -> bool:
+        """Open, and outside a transaction."""
+        return not self._abandoned and self._pgconn.transaction_status == _IDLE
+
+    @property
+    def hung_up(self) -> bool:
+        """The server says nothing unasked to an idle connection, except goodbye."""
+        return bool(self._poller.poll(0))
+
+    def run(self, statement: Statement[T]) -> T:
+        exchange = self._exchange(statement)
+        deadline = None if self.timeout is None else time.monotonic() + self.timeout
+        try:
+            for events in exchange:
+                self._wait(events, deadline)
+        except BaseException as error:
+            raise self._after(error) from None
+        return statement.decode(self._take_rows())
+
+    async def run_async(self, statement: Statement[T]) -> T:
+        exchange = self._exchange(statement)
+        deadline = None if self.timeout is None else time.monotonic() + self.timeout
+        try:
+            for events in exchange:
+                if not await socket_ready(self._socket, _seconds_until(deadline), write=events != _READ):
+                    raise self._no_answer()
+        except BaseException as error:
+            raise self._after(error) from None
+        return statement.decode(self._take_rows())
+
+    def close(self) -> None:
+        if not self._abandoned:
+            self.connection.close()
+
+    def _wait(self, events: int, deadline: float | None) -> None:
+        poller = self._poller
+        if events != _READ:
+            poller = select.poll()
+            poller.register(self._socket, events)
+        seconds = _seconds_until(deadline)
+        if not poller.poll(None if seconds is None else seconds * 1000):
+            raise self._no_answer()
+
+    def _no_answer(self) -> Unavailable:
+        return Unavailable(f"the database did not answer within {self.timeout:g} s")
+
+    def _after(self, error: BaseException) -> BaseException:
+        """Stop a statement that nobody waits for any more, and say what to raise."""
+        if self._pgconn.transaction_status == _BUSY and not self._abandoned:
+            self._abandoned = True
+            # Not a daemon: after Ctrl-C the server must still hear of it.
+            threading.Thread(target=self._cancel_and_close, name="pgconsole-cancel", daemon=False).start()
+        if isinstance(error, UnicodeEncodeError):
+            return InvalidInput(f"text holds a character that cannot be stored: {error}")
+        return translate(error) if isinstance(error, psycopg.Error) else error
+
+    def _cancel_and_close(self) -> None:
+        with contextlib.suppress(psycopg.Error):
+            self.connection.cancel_safe(timeout=2)
+        self.connection.close()
+
+    def _take_rows(self) -> list[Row]:
+        result, transformer = self._result, self._transformer
+        del self._result
+        if result.status != _ROWS:
+            return []
+        transformer.set_pgresult(result)
+        rows: list[Row] = transformer.load_rows(0, result.ntuples, tuple)
+        transformer.set_pgresult(None, set_loaders=False)
+        return rows
+
+    def _exchange(self, statement: Statement[Any]) -> _Exchange[None]:
+        pgconn, sql = self._pgconn, statement.sql
+        values, formats = self._dump(statement.params)
+        name = self._prepared.get(sql) if statement.prepare else None
+        if name is None and statement.prepare and self.direct and len(self._prepared) < _MOST_PREPARED:
+            name = next(self._names)
+            pgconn.send_prepare(name, sql.encode())
+            yield from self._receive(pipelined=False)
+            self._prepared[sql] = name
+        pipelined = bool(self.settings or statement.settings)
+        if pipelined:
+            # A pipeline is one transaction, so local settings reach the statement even through a pooler.
+            settings = to_json({**(statement.settings or {}), **self.settings}, "settings")
+            pgconn.enter_pipeline_mode()
+            pgconn.send_query_params(_SET_LOCALLY, [settings.encode()])
+        if name is None:
+            pgconn.send_query_params(sql.encode(), values, None, formats, _BINARY_RESULTS)
+        else:
+            pgconn.send_query_prepared(name, values, formats, _BINARY_RESULTS)
+        if pipelined:
+            pgconn.pipeline_sync()
+        self._result = yield from self._receive(pipelined)
+
+    def _dump(self, params: Sequence[Any]) -> tuple[Sequence[Any], Sequence[int] | None]:
+        wanted = [_AS_BINARY if type(param) is bytes else _AS_TEXT for param in params]
+        return self._transformer.dump_sequence(params, wanted), self._transformer.formats
+
+    def _receive(self, pipelined: bool) -> _Exchange[PGresult]:
+        """The last statement's result, or the first failure once the server has finished."""
+        pgconn = self._pgconn
+        while pgconn.flush():
+            yield _READ_OR_WRITE
+            pgconn.consume_input()
+        last = failure = None
+        while True:
+            while pgconn.is_busy():
+                yield _READ
+                pgconn.consume_input()
+            result = pgconn.get_result()
+            if result is None:
+                if not pipelined or pgconn.status:
+                    break
+            elif result.status == _SYNCED:
+                pgconn.exit_pipeline_mode()
+                break
+            elif result.status == _FAILED:
+                failure = failure or result
+            else:
+                last = result
+        if failure is not None and failure.error_field(ord("C")):
+            raise error_from_result(failure)
+        if failure is not None or last is None:
+            raise psycopg.OperationalError(pgconn.get_error_message())
+        return last
+
+
+def _seconds_until(deadline: float | None) -> float | None:
+    return None if deadline is None else max(deadline - time.monotonic(), 0)
+
+
+async def socket_ready(socket: int, timeout: float | None, *, write: bool = False) -> bool:
+    """Wait until the socket can be read (or written, if asked). False after `timeout`."""
+    loop = asyncio.get_running_loop()
+    outcome: asyncio.Future[bool] = loop.create_future()
+    loop.add_reader(socket, _settle, outcome, True)
+    if write:
+        loop.add_writer(socket, _settle, outcome, True)
+    timer = None if timeout is None else loop.call_later(timeout, _settle, outcome, False)
+    try:
+        return await outcome
+    finally:
+        loop.remove_reader(socket)
+        if write:
+            loop.remove_writer(socket)
+        if timer:
+            timer.cancel()
+
+
+def _settle(outcome: asyncio.Future[bool], ready: bool) -> None:
+    if not outcome.done():
+        outcome.set_result(ready)

@@ -1,0 +1,1 @@
+"""A small shop with live traffic, on a private server."""

@@ -1,0 +1,7 @@
+"""`pg.health`."""
+
+from pgconsole.db.api import Api, R
+
+
+class Health(Api[R]):
+    """`pg.health`."""

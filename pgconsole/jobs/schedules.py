@@ -1,0 +1,7 @@
+"""`pg.schedules`."""
+
+from pgconsole.db.api import Api, R
+
+
+class Schedules(Api[R]):
+    """`pg.schedules`."""

@@ -1,0 +1,7 @@
+"""`pg.limits`."""
+
+from pgconsole.db.api import Api, R
+
+
+class Limits(Api[R]):
+    """`pg.limits`."""

@@ -1,0 +1,7 @@
+"""`pg.plans`."""
+
+from pgconsole.db.api import Api, R
+
+
+class Plans(Api[R]):
+    """`pg.plans`."""

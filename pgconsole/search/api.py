@@ -1,0 +1,7 @@
+"""`pg.search`."""
+
+from pgconsole.db.api import Api, R
+
+
+class Search(Api[R]):
+    """`pg.search`."""

@@ -1,0 +1,1 @@
+"""The SQL that `pgconsole init` installs; shipped as `pgconsole.schema`."""
