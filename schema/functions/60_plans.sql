@@ -1,0 +1,38 @@
+-- What findings need to know about the tables of a plan, given as [[schema, name], ...].
+CREATE OR REPLACE FUNCTION pgconsole.plan_tables(wanted jsonb)
+RETURNS TABLE (
+    schema text, name text, written text, rows float8, has_statistics boolean, changed_rows bigint, growth float8,
+    columns jsonb, index_keys jsonb, lossy_indexes jsonb
+) LANGUAGE sql SET jit = off AS $$
+    SELECT n.nspname::text, c.relname::text, c.oid::regclass::text,
+        -- As the planner does: the last known density, times the size now.
+        CASE WHEN c.reltuples > 0 AND c.relpages > 0 THEN c.reltuples / c.relpages * size.pages
+            ELSE greatest(pg_stat_get_live_tuples(c.oid), size.pages * 50) END,
+        -- pg_stats hides the tables that the caller may not read in full.
+        coalesce(pg_stat_get_last_analyze_time(c.oid), pg_stat_get_last_autoanalyze_time(c.oid)) IS NOT NULL
+            OR EXISTS (SELECT FROM pg_catalog.pg_stats s WHERE s.schemaname = n.nspname AND s.tablename = c.relname)
+            OR (c.reltuples >= 0 AND row_security_active(c.oid)),
+        pg_stat_get_mod_since_analyze(c.oid),
+        size.pages / greatest(c.relpages, 1),
+        (
+            SELECT coalesce(jsonb_object_agg(quote_ident(a.attname), t.typname), '{}')
+            FROM pg_catalog.pg_attribute a JOIN pg_catalog.pg_type t ON t.oid = a.atttypid
+            WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
+        ),
+        indexes.keys, indexes.lossy
+    FROM pg_catalog.jsonb_array_elements(wanted) w
+    JOIN pg_catalog.pg_namespace n ON n.nspname = (w ->> 0)::name
+    JOIN pg_catalog.pg_class c ON c.relnamespace = n.oid AND c.relname = (w ->> 1)::name AND c.relkind IN ('r', 'm')
+    CROSS JOIN LATERAL (SELECT pg_relation_size(c.oid) / current_setting('block_size')::float8) size (pages)
+    CROSS JOIN LATERAL (
+        SELECT coalesce(
+                jsonb_object_agg(m.amname || ' ' || pg_get_indexdef(i.indexrelid, 1, false), x.relname)
+                    FILTER (WHERE i.indpred IS NULL),
+                '{}'),
+            coalesce(jsonb_agg(x.relname) FILTER (WHERE m.amname = 'brin'), '[]')
+        FROM pg_catalog.pg_index i
+        JOIN pg_catalog.pg_class x ON x.oid = i.indexrelid
+        JOIN pg_catalog.pg_am m ON m.oid = x.relam
+        WHERE i.indrelid = c.oid AND i.indisvalid
+    ) indexes (keys, lossy)
+$$;
