@@ -77,11 +77,11 @@ def main() -> NoReturn:
     except Exception as error:
         import psycopg
 
-        from pgconsole.db.failures import describe
+        from pgconsole.db.failures import explain
 
         if not isinstance(error, psycopg.Error):
             raise
-        _fail(f"PostgreSQL refused: {describe(error)}")
+        _fail(explain(error))
     sys.exit(status or 0)
 
 

@@ -49,3 +49,8 @@ def translate(error: psycopg.Error) -> Exception:
         message += "; the schema's owner can run `pgconsole grant ROLE --as app|operator|viewer`"
     kind = _KINDS.get(state) or _KINDS.get(state[:2])
     return kind(message) if kind else error
+
+
+def explain(error: Exception) -> str:
+    """Any error from an operation, as a line for a person."""
+    return f"PostgreSQL refused: {describe(error)}" if isinstance(error, psycopg.Error) else str(error)

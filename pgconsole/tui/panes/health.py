@@ -1,0 +1,5 @@
+"""The Health tab."""
+
+from pgconsole.tui.pane import Pane
+
+PANES: tuple[type[Pane], ...] = ()

@@ -1,0 +1,5 @@
+"""The Jobs tab."""
+
+from pgconsole.tui.pane import Pane
+
+PANES: tuple[type[Pane], ...] = ()

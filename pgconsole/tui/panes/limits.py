@@ -1,0 +1,5 @@
+"""The Limits tab."""
+
+from pgconsole.tui.pane import Pane
+
+PANES: tuple[type[Pane], ...] = ()
