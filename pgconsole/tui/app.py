@@ -9,12 +9,12 @@ import select
 import signal
 import time
 from collections.abc import Iterator
-from datetime import timedelta
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, ClassVar
 
 import psycopg
 from rich.traceback import Traceback
+from textual import work
 from textual.app import App, ComposeResult, SystemCommand
 from textual.binding import Binding, BindingType
 from textual.containers import Container
@@ -56,6 +56,7 @@ class Console(App[None]):
         Binding("question_mark", "help", "help", key_display="?"),
         Binding("q", "quit", "quit"),
         Binding("ctrl+c", "quit", show=False),
+        Binding("ctrl+q", "quit", show=False, priority=True),
     ]
 
     def __init__(self, dsn: str | None, *, read_only: bool = False, actor: str | None = None) -> None:
@@ -123,8 +124,8 @@ class Console(App[None]):
 
     async def on_mount(self) -> None:
         await self._switch(self.tabs["Overview"][0])
-        self.run_worker(self._watch_connection)
-        self.run_worker(self.feed.follow)
+        self._watch_connection()
+        self.run_worker(self.feed.follow())
         if not self.is_headless:
             self.set_interval(1, _quit_if_terminal_is_gone)
 
@@ -139,6 +140,7 @@ class Console(App[None]):
         if not self.outage:
             self._recheck.set()
 
+    @work
     async def _watch_connection(self) -> None:
         while True:
             was_out, was_read_only = self.outage, self.read_only

@@ -42,7 +42,9 @@ def _draw(
         for index, row in enumerate(rows)
     ]
     if has_axis:
-        lines.append([" " * (_AXIS_WIDTH + 1), justify(muted(f"{units.age(seconds)} ago"), muted("now"), room)])
+        lines.append(
+            [" " * (_AXIS_WIDTH + 1), justify(muted(f"{units.age(seconds)} ago"), muted("now"), room)]
+        )
     return lines
 
 

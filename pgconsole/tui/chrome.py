@@ -95,10 +95,12 @@ class Footer(_Chrome):
 
 
 def keys(screen: Screen[object]) -> list[tuple[str, Binding, object]]:
-    """Each action that works now: its first key as people write it, its binding and its owner. The pane's come first."""
+    """Each action that works now, the pane's first: its key as people write it, its binding and its owner."""
     found: dict[tuple[object, str], tuple[str, Binding, object]] = {}
     for owner, binding, enabled, _ in screen.active_bindings.values():
         if enabled and binding.description:
-            written = binding.key_display or (binding.key if "+" in binding.key else screen.app.get_key_display(binding))
+            written = binding.key_display or (
+                binding.key if "+" in binding.key else screen.app.get_key_display(binding)
+            )
             found.setdefault((owner, binding.action), (written.replace("⏎", "enter"), binding, owner))
     return sorted(found.values(), key=lambda entry: entry[2] is screen.focused)

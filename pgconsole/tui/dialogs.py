@@ -46,7 +46,9 @@ def _note(lines: Sequence[Line] = (), id: str | None = None) -> Reader:
 
 def _buttons(verb: str) -> Horizontal:
     return Horizontal(
-        Button("Cancel", id="cancel", compact=True), Button(Content(verb), id="go", compact=True), classes="buttons"
+        Button("Cancel", id="cancel", compact=True),
+        Button(Content(verb), id="go", compact=True),
+        classes="buttons",
     )
 
 
@@ -147,7 +149,13 @@ class Form(Dialog[T]):
         """`preview` says what submitting would do. `derive` fills in fields that the user has not touched."""
         super().__init__(title)
         self._fields = {field.name: field for field in fields}
-        self._verb, self._submit, self._intro, self._preview, self._derive = verb, submit, intro, preview, derive
+        self._verb, self._submit, self._intro, self._preview, self._derive = (
+            verb,
+            submit,
+            intro,
+            preview,
+            derive,
+        )
         self._editors = {field.name: _editor(field) for field in fields}
         self._prefilled = self._typed()
         self._feedback = _note(id="feedback")
@@ -183,7 +191,9 @@ class Form(Dialog[T]):
         for name, value in (self._derive(self._values()) if self._derive else {}).items():
             editor = self._editors[name]
             if typed[name] == self._prefilled[name] and not editor.has_focus:
-                text = self._prefilled[name] = _shown(Field(name, value, multiline=isinstance(editor, TextArea)))
+                text = self._prefilled[name] = _shown(
+                    Field(name, value, multiline=isinstance(editor, TextArea))
+                )
                 if text != typed[name]:
                     setattr(editor, "text" if isinstance(editor, TextArea) else "value", text)
         self._show_preview()
@@ -197,7 +207,9 @@ class Form(Dialog[T]):
 
     def action_offer(self, step: int) -> None:
         editor = self.focused
-        if isinstance(editor, Input) and (choices := list(map(printable.line, self._fields[editor.name or ""].choices))):
+        if isinstance(editor, Input) and (
+            choices := list(map(printable.line, self._fields[editor.name or ""].choices))
+        ):
             index = choices.index(editor.value) + step if editor.value in choices else min(step, 0)
             editor.value = choices[index % len(choices)]
             editor.cursor_position = len(editor.value)
@@ -230,6 +242,10 @@ def _shown(field: Field) -> str:
 
 def _editor(field: Field) -> Input | TextArea:
     if field.multiline:
-        return TextArea(_shown(field), name=field.name, compact=True, placeholder=field.hint, highlight_cursor_line=False)
+        return TextArea(
+            _shown(field), name=field.name, compact=True, placeholder=field.hint, highlight_cursor_line=False
+        )
     suggester = SuggestFromList(map(printable.line, field.choices)) if field.choices else None
-    return Input(_shown(field), printable.line(field.hint), name=field.name, suggester=suggester, compact=True)
+    return Input(
+        _shown(field), printable.line(field.hint), name=field.name, suggester=suggester, compact=True
+    )

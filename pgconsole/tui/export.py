@@ -16,7 +16,10 @@ def export(records: Sequence[object], path: Path) -> None:
     """As CSV or JSON, by the name's ending. Never overwrites."""
     if path.suffix.lower() not in (".csv", ".json"):
         raise InvalidInput("the file's name must end in .csv or .json")
-    rows = [row if isinstance(row, dict) else {"value": row} for row in msgspec.to_builtins(list(records), enc_hook=str)]
+    rows = [
+        row if isinstance(row, dict) else {"value": row}
+        for row in msgspec.to_builtins(list(records), enc_hook=str)
+    ]
     try:
         with open(path, "x", encoding="utf-8", newline="") as file:
             if path.suffix.lower() == ".json":
@@ -33,4 +36,8 @@ def _csv_cell(value: Any) -> Any:
     if isinstance(value, dict | list | tuple):
         return pretty_json(value, one_line=True)
     # A spreadsheet would run these as formulas.
-    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+    return (
+        f"'{value}"
+        if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+        else value
+    )

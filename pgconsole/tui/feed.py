@@ -1,17 +1,7 @@
 """Follows the queue's events for as long as the console is open."""
 
-import asyncio
-import time
-from collections import deque
-from collections.abc import Callable
-from typing import Any
-
-import psycopg
-
 from pgconsole.client import AsyncClient
-from pgconsole.db.failures import explain
 from pgconsole.db.listen import Listener
-from pgconsole.errors import Error, SchemaError, Unavailable
 
 _KEPT = 300
 

@@ -3,12 +3,12 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, ParamSpec, TypeVar, cast
 
 import psycopg
-from textual import on
+from textual import on, work
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
@@ -37,6 +37,7 @@ def flow(
 ) -> Callable[Concatenate[AnyPane, P], None]:
     """For an action that asks or waits. It runs beside the screen, and an error becomes a message."""
 
+    @work(group="flow", description=method.__name__)
     async def run(pane: AnyPane, /, *args: P.args, **kwargs: P.kwargs) -> None:
         try:
             await method(pane, *args, **kwargs)
@@ -45,7 +46,7 @@ def flow(
         pane.reload()
 
     def start(pane: AnyPane, /, *args: P.args, **kwargs: P.kwargs) -> None:
-        pane.run_worker(functools.partial(run, pane, *args, **kwargs), group="flow")
+        run(pane, *args, **kwargs)
 
     return functools.update_wrapper(start, method, assigned=("__name__", "__qualname__", "__doc__"))
 
@@ -69,7 +70,9 @@ class Pane(Vertical):
     def __init__(self) -> None:
         super().__init__()
         self.filter_text = ""
-        self._filter_box = Input(placeholder=self.FILTER_HINT or "", compact=True, select_on_focus=False, id="filter")
+        self._filter_box = Input(
+            placeholder=self.FILTER_HINT or "", compact=True, select_on_focus=False, id="filter"
+        )
         self._filter_bar = Horizontal(Label("/"), self._filter_box, id="filter-bar")
         self._filter_bar.display = False
 
@@ -103,8 +106,9 @@ class Pane(Vertical):
         """Drop a load that is under way, on the server too, and start again if in view."""
         self.workers.cancel_group(self, "load")
         if self.display:
-            self.run_worker(self._keep_loading, group="load")
+            self._keep_loading()
 
+    @work(group="load")
     async def _keep_loading(self) -> None:
         loop = asyncio.get_running_loop()
         while True:
@@ -199,5 +203,7 @@ class Pane(Vertical):
 
         rows = units.plural(len(records), "row")
         name = f"{self.NAME.lower().replace(' ', '-')}-{self.console.now:%Y%m%d-%H%M%S}.csv"
-        if path := await self.ask(Form(f"Export {rows}", [Field("file", name, "name.csv or name.json")], "Export", write)):
+        if path := await self.ask(
+            Form(f"Export {rows}", [Field("file", name, "name.csv or name.json")], "Export", write)
+        ):
             self.say(f"wrote {rows} to {path.resolve()}")

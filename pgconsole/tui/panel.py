@@ -167,7 +167,12 @@ class Reader(ScrollingPanel):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("y", "copy", "copy")]
 
     def __init__(
-        self, title: str = "", lines: Sequence[Line] = (), *, id: str | None = None, classes: str | None = None
+        self,
+        title: str = "",
+        lines: Sequence[Line] = (),
+        *,
+        id: str | None = None,
+        classes: str | None = None,
     ) -> None:
         super().__init__(title, id=id, classes=classes)
         self._lines = lines
@@ -186,7 +191,10 @@ class Reader(ScrollingPanel):
 
     def _wrap(self, width: int) -> list[list[Span]]:
         if self._wrapped is None or self._wrapped[0] != width:
-            self._wrapped = width, [[Span("  "), *row] for line in self._lines for row in wrap(line, width - 2)]
+            self._wrapped = (
+                width,
+                [[Span("  "), *row] for line in self._lines for row in wrap(line, width - 2)],
+            )
         return self._wrapped[1]
 
     def body_length(self, width: int) -> int:

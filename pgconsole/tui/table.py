@@ -153,7 +153,9 @@ class Table(ScrollingPanel, Generic[T]):
     def _widths(self, room: int) -> dict[int, int]:
         """By column number, for the columns that fit."""
         columns, natural = self.columns, self._natural_widths
-        widths = {n: min(natural[n], 16 if column.grow else column.widest) for n, column in enumerate(columns)}
+        widths = {
+            n: min(natural[n], 16 if column.grow else column.widest) for n, column in enumerate(columns)
+        }
 
         def spare() -> int:
             return room - _GUTTER - sum(widths.values()) - _GAP * (len(widths) - 1)
@@ -176,7 +178,9 @@ class Table(ScrollingPanel, Generic[T]):
         return line[:-1]
 
     def _empty_rows(self, width: int) -> list[Row]:
-        message = (muted(self.empty) if isinstance(self.empty, str) else self.empty) if self._loaded else muted("…")
+        message = (
+            (muted(self.empty) if isinstance(self.empty, str) else self.empty) if self._loaded else muted("…")
+        )
         return [(line, False) for line in wrap(["  ", message], width)]
 
     def body_length(self, width: int) -> int:
@@ -191,7 +195,9 @@ class Table(ScrollingPanel, Generic[T]):
         room = max(height - len(rows), 1)
         self._top = max(min(self._top, self._index, len(self.records) - room), self._index - room + 1, 0)
         for index, key in enumerate(self._keys[self._top : self._top + room], self._top):
-            here = index == self._index and self.can_focus and (self.has_focus or not self.has_class("glance"))
+            here = (
+                index == self._index and self.can_focus and (self.has_focus or not self.has_class("glance"))
+            )
             gutter = Span(("›" if here else " ") + ("●" if key in self._marks else " "), "key")
             rows.append((self._line(gutter, [line for line, _ in self._cells[key][1]], widths), here))
         return rows

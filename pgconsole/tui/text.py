@@ -66,14 +66,18 @@ def paragraph(text: object, tone: Tone = "plain") -> list[Line]:
 
 def hints(*pairs: tuple[str, str]) -> list[Line]:
     """`r retry  c cancel`."""
-    return [[Span(("  " if index else "") + key, "key"), muted(f" {verb}")] for index, (key, verb) in enumerate(pairs)]
+    return [
+        [Span(("  " if index else "") + key, "key"), muted(f" {verb}")]
+        for index, (key, verb) in enumerate(pairs)
+    ]
 
 
 def sparkline(values: Sequence[float | None], top: float | None = None) -> str:
     """One character a value, scaled from zero to `top` or to the largest."""
     top = top or max((value or 0 for value in values), default=0) or 1
     return "".join(
-        " " if value is None else _BARS[max(1 + (value > 0), min(round(8 * value / top), 8))] for value in values
+        " " if value is None else _BARS[max(1 + (value > 0), min(round(8 * value / top), 8))]
+        for value in values
     )
 
 
@@ -81,7 +85,10 @@ def bars(values: Sequence[float | None], height: int, top: float | None = None) 
     """A sparkline `height` lines tall. Zero draws nothing."""
     top = top or max((value or 0 for value in values), default=0) or 1
     eighths = [max(round(8 * height * value / top), 1) if value else 0 for value in values]
-    return ["".join(_BARS[min(max(level - 8 * row, 0), 8)] for level in eighths) for row in reversed(range(height))]
+    return [
+        "".join(_BARS[min(max(level - 8 * row, 0), 8)] for level in eighths)
+        for row in reversed(range(height))
+    ]
 
 
 def spans(line: Line) -> list[Span]:

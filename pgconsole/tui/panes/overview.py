@@ -13,7 +13,15 @@ class Overview(Pane):
     NAME = "Overview"
 
     def panels(self) -> ComposeResult:
-        self.table = Table[Setting]("Settings", [Column("name", lambda s: s.name), Column("value", lambda s: s.value), Column("meaning", lambda s: s.description, grow=True)], lambda s: s.name)
+        self.table = Table[Setting](
+            "Settings",
+            [
+                Column("name", lambda s: s.name),
+                Column("value", lambda s: s.value),
+                Column("meaning", lambda s: s.description, grow=True),
+            ],
+            lambda s: s.name,
+        )
         yield self.table
 
     async def load(self) -> None:
