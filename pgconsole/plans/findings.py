@@ -163,7 +163,7 @@ def _stale_statistics(scan: Branch, evidence: Evidence) -> _Advice | None:
     if scan.misjudged:
         expected, found = units.count(scan.total("Plan Rows")), units.count(scan.total("Actual Rows"))
         problem = f"The planner expected {expected} rows and got {found}: {table.name} {cause}."
-    elif not evidence.analyzed and table.rows >= _MANY_ROWS:
+    elif not evidence.analyzed and max(table.rows, evidence.rows(scan)) >= _MANY_ROWS:
         problem = f"These estimates are guesses: {table.name} {cause}."
     else:
         return None
