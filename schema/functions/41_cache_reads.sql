@@ -1,0 +1,82 @@
+-- Reads filter out what has expired and delete nothing.
+--
+-- Functions that look up keys turn sequential scans off: a plan made while the cache was empty, as it is
+-- after a crash, would otherwise be kept while it fills.
+
+CREATE OR REPLACE FUNCTION pgconsole.cache_is_live(size integer, expires_at timestamptz) RETURNS boolean
+LANGUAGE sql AS $$
+    SELECT size IS NOT NULL AND coalesce(expires_at > clock_timestamp(), true)
+$$;
+
+CREATE OR REPLACE VIEW pgconsole.cache_live AS
+SELECT key, namespace, document, bytes, size, expires_at, written_at, used_at
+FROM pgconsole.cache_entries WHERE pgconsole.cache_is_live(size, expires_at);
+
+CREATE OR REPLACE FUNCTION pgconsole.cache_checked_key(key text) RETURNS text
+LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    IF octet_length(key) BETWEEN 1 AND 1024 THEN
+        RETURN key;
+    END IF;
+    RAISE invalid_parameter_value USING
+        MESSAGE = format('a cache key is 1 to 1,024 bytes long, not %s', coalesce(octet_length(key)::text, 'NULL')),
+        HINT = 'hash a long one';
+END $$;
+
+-- For clients that count their own reads. Gives the places in `keys` that have a value or are being computed.
+CREATE OR REPLACE FUNCTION pgconsole.cache_read(keys json)
+RETURNS TABLE (place integer, computing boolean, document json, bytes bytea)
+LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN QUERY
+    SELECT wanted.place::integer - 1, e.size IS NULL, e.document, e.bytes
+    FROM json_array_elements_text(keys) WITH ORDINALITY wanted (key, place), LATERAL (
+        SELECT * FROM pgconsole.cache_entries e WHERE e.key = wanted.key LIMIT 1
+    ) e
+    WHERE pgconsole.cache_is_live(e.size, e.expires_at) OR e.leased_until > clock_timestamp();
+END $$;
+
+-- One counted read. Both results are NULL for a miss.
+CREATE OR REPLACE FUNCTION pgconsole.cache_lookup(key text, OUT document json, OUT bytes bytea)
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    wanted text := pgconsole.cache_checked_key(key);
+    hit boolean;
+    stale boolean;
+BEGIN
+    SELECT l.document, l.bytes, pgconsole.cache_use_is_stale(l.used_at) INTO document, bytes, stale
+    FROM pgconsole.cache_live l WHERE l.key = wanted;
+    hit := FOUND;
+    PERFORM pgconsole.cache_count_reads(wanted, hit::integer, (NOT hit)::integer, NOT hit);
+    -- The update locks the row until the transaction ends, so only the transaction's first statement makes
+    -- it: that is every statement in autocommit, and none after a BEGIN.
+    IF stale AND statement_timestamp() - transaction_timestamp() = interval '0' THEN
+        PERFORM pgconsole.cache_mark_used(ARRAY[wanted]);
+    END IF;
+END $$;
+
+-- NULL for a miss; a stored JSON null is 'null'::jsonb.
+CREATE OR REPLACE FUNCTION pgconsole.cache_get(key text) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    entry record := pgconsole.cache_lookup(key);
+BEGIN
+    IF entry.bytes IS NOT NULL THEN
+        RAISE invalid_parameter_value USING MESSAGE = format('cache key %L holds bytes, not JSON', key),
+            HINT = 'read it with pgconsole.cache_get_bytes';
+    END IF;
+    RETURN entry.document;
+END $$;
+
+-- A JSON value comes as its UTF-8 text.
+CREATE OR REPLACE FUNCTION pgconsole.cache_get_bytes(key text) RETURNS bytea
+LANGUAGE sql AS $$
+    SELECT coalesce(bytes, convert_to(document::text, 'UTF8')) FROM pgconsole.cache_lookup(key)
+$$;
+
+CREATE OR REPLACE FUNCTION pgconsole.cache_get_many(keys text[]) RETURNS TABLE (key text, value jsonb, bytes bytea)
+LANGUAGE sql AS $$
+    SELECT wanted.key, entry.document::jsonb, entry.bytes
+    FROM unnest(keys) wanted (key), pgconsole.cache_lookup(wanted.key) entry
+    WHERE entry.document IS NOT NULL OR entry.bytes IS NOT NULL
+$$;
