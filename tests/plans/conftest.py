@@ -4,13 +4,15 @@ from pgconsole import Client
 from tests.support import execute
 
 SHOP = """
-CREATE TABLE customers WITH (autovacuum_enabled = off) AS SELECT g AS id, 'c' || g AS name FROM generate_series(1, 2000) g;
+CREATE TABLE customers WITH (autovacuum_enabled = off)
+AS SELECT g AS id, 'c' || g AS name FROM generate_series(1, 2000) g;
 CREATE TABLE orders (
-    id int PRIMARY KEY, customer int, shop int, email varchar(60), total numeric, placed timestamptz, tags jsonb, "Odd Name" text
+    id int PRIMARY KEY, customer int, shop int, email varchar(60), total numeric,
+    placed timestamptz, tags jsonb, "Odd Name" text
 ) WITH (autovacuum_enabled = off);
 INSERT INTO orders
-SELECT g, g % 2000 + 1, g % 5, 'User' || g || '@example.com', g * 7919 % 10007, '2026-01-01'::timestamptz + g * interval '1 min',
-    jsonb_build_object('n', g % 997), 'x) AND (' || g
+SELECT g, g % 2000 + 1, g % 5, 'User' || g || '@example.com', g * 7919 % 10007,
+    '2026-01-01'::timestamptz + g * interval '1 min', jsonb_build_object('n', g % 997), 'x) AND (' || g
 FROM generate_series(1, 40000) g;
 ALTER TABLE customers ADD PRIMARY KEY (id);
 CREATE INDEX orders_shop ON orders (shop);

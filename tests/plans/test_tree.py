@@ -42,8 +42,8 @@ def test_loops_multiply(explain):
             "CTE a",
         ),
         (
-            "WITH RECURSIVE r AS (SELECT 1 AS n, pg_sleep(0.05)::text AS t UNION ALL SELECT n + 1, t FROM r WHERE n < 9)"
-            " SELECT count(*) FROM r",
+            "WITH RECURSIVE r AS (SELECT 1 AS n, pg_sleep(0.05)::text AS t"
+            " UNION ALL SELECT n + 1, t FROM r WHERE n < 9) SELECT count(*) FROM r",
             "Result",
         ),
     ],
