@@ -18,3 +18,21 @@ $$;
 CREATE OR REPLACE FUNCTION pgconsole.nudge_worker(worker_id bigint) RETURNS void LANGUAGE sql AS $$
     SELECT pg_catalog.pg_notify('pgconsole_workers', worker_id::text)
 $$;
+
+-- NOTIFY holds a server-wide lock through the commit's flush, so transactions that notify cannot share a flush.
+-- Of those that commit together only one rings, and workers look again shortly after each ring.
+CREATE OR REPLACE FUNCTION pgconsole.ring_for_new_jobs() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    rung boolean;
+BEGIN
+    rung := CASE WHEN pg_catalog.pg_try_advisory_xact_lock(1885823843, 1)
+        THEN pg_catalog.pg_notify('pgconsole_jobs', '') IS NOT NULL END;
+    RETURN NULL;
+END $$;
+
+-- Deferred, or a long transaction would silence the others. The condition passes a transaction's first row only.
+CALL pgconsole.ensure_trigger('pgconsole.jobs', 'ring_for_new_jobs', $$
+    CREATE CONSTRAINT TRIGGER ring_for_new_jobs AFTER INSERT ON pgconsole.jobs INITIALLY DEFERRED FOR EACH ROW
+    WHEN (current_setting('pgconsole.will_ring', true) IS DISTINCT FROM set_config('pgconsole.will_ring', 'on', true))
+    EXECUTE FUNCTION pgconsole.ring_for_new_jobs()
+$$);

@@ -130,3 +130,9 @@ CREATE TABLE pgconsole.tasks (
 
 INSERT INTO pgconsole.settings (name, value, kind, description)
 VALUES ('job_retention', '7 days', 'duration', 'How long succeeded and cancelled jobs are kept');
+INSERT INTO pgconsole.sweep_parts (name, every) VALUES ('jobs', '5 seconds');
+
+-- The ready jobs of one task in one queue, from a position in jobs_ready onwards.
+CREATE TYPE pgconsole.job_lane AS (
+    queue text COLLATE "C", task text COLLATE "C", rank integer, run_at timestamptz, id bigint
+);

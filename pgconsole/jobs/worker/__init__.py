@@ -1,1 +1,1 @@
-"""The process that runs jobs."""
+"""The worker: `lifecycle` starts and stops the other parts."""

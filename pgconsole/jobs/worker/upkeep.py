@@ -1,0 +1,47 @@
+"""The chores that workers share, so that there is no other process to deploy: rescues, cron and the sweep."""
+
+import time
+from collections.abc import Callable
+
+from pgconsole import units
+from pgconsole.db.database import Database
+from pgconsole.db.upkeep import sweep_due
+from pgconsole.jobs.worker import protocol
+from pgconsole.jobs.worker.line import DATABASE_ERRORS, Line, log
+from pgconsole.jobs.worker.options import Options
+from pgconsole.jobs.worker.state import State
+
+_BETWEEN_SWEEPS, _BETWEEN_BATCHES = 2.0, 0.05
+
+
+class Upkeep:
+    def __init__(self, database: Database, options: Options, state: State) -> None:
+        self._options, self._state = options, state
+        self._line = Line(database, "upkeep", timeout=60)
+
+    def before_a_burst(self) -> None:
+        """A worker that stops when idle would be gone before the chores found it any work."""
+        self._rescue(patient=False)
+
+    def run(self) -> None:
+        chores: list[Callable[[], float]] = [self._rescue, self._sweep]
+        due = dict.fromkeys(chores, 0.0)
+        while not self._state.over.wait(min(due.values()) - time.monotonic()):
+            chore = min(due, key=due.__getitem__)
+            try:
+                wait = chore()
+            except DATABASE_ERRORS as error:
+                self._line.failed(error)
+                wait = self._options.beat
+            due[chore] = time.monotonic() + wait
+        self._line.close()
+
+    def _rescue(self, *, patient: bool = True) -> float:
+        if rescued := self._line.run(protocol.rescue(patient=patient)):
+            log.warning("rescued %s from a lost worker", units.plural(rescued, "job"))
+        return self._options.beat
+
+    def _sweep(self) -> float:
+        more = self._line.run(sweep_due())
+        self._line.worked()
+        return _BETWEEN_BATCHES if more else _BETWEEN_SWEEPS

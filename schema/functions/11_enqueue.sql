@@ -1,0 +1,127 @@
+-- What is wrong with a payload, or NULL.
+CREATE OR REPLACE FUNCTION pgconsole.payload_fault(payload jsonb) RETURNS text
+LANGUAGE sql STABLE PARALLEL SAFE AS $$
+    SELECT CASE
+        WHEN jsonb_typeof(payload) <> 'object' THEN 'must be a JSON object, not ' || jsonb_typeof(payload)
+        WHEN octet_length(payload::text) < 400 THEN NULL
+        WHEN octet_length(payload::text) > 4194304 THEN 'is over the limit of 4 MB; store the data elsewhere and pass its key'
+        WHEN payload @? 'strict $.**{201}' THEN 'is nested more than 200 levels deep'
+    END
+$$;
+
+CREATE OR REPLACE FUNCTION pgconsole.refuse_job(fault text) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE invalid_parameter_value USING MESSAGE = fault;
+END $$;
+
+-- Raises unless these could be a job's. NULL arguments pass.
+CREATE OR REPLACE FUNCTION pgconsole.check_job(task text, queue text, payload jsonb) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    fault text := CASE
+        WHEN octet_length(task) NOT BETWEEN 1 AND 200 THEN 'a task''s name must be 1 to 200 bytes long'
+        WHEN octet_length(queue) NOT BETWEEN 1 AND 200 THEN 'a queue''s name must be 1 to 200 bytes long'
+        ELSE 'the payload ' || pgconsole.payload_fault(payload)
+    END;
+BEGIN
+    RETURN fault IS NULL OR pgconsole.refuse_job(fault);
+END $$;
+
+-- The row that these options describe. What they leave open comes from the task's declaration.
+CREATE OR REPLACE FUNCTION pgconsole.draft_job(
+    task text, payload jsonb, queue text, priority integer, delay interval, run_at timestamptz,
+    max_attempts integer, timeout interval, unique_key text
+) RETURNS pgconsole.jobs LANGUAGE plpgsql AS $$
+DECLARE
+    job pgconsole.jobs;
+    declared pgconsole.tasks;
+    fault text := CASE
+        WHEN task IS NULL THEN 'a job needs a task'
+        WHEN delay IS NOT NULL AND run_at IS NOT NULL THEN 'give delay or run_at, not both'
+        WHEN delay NOT BETWEEN interval '0' AND interval '100 years' THEN 'delay must be from 0 to 100 years'
+        WHEN NOT isfinite(run_at) THEN 'run_at must be a finite time'
+        WHEN max_attempts < 1 THEN 'max_attempts must be at least 1'
+        WHEN timeout <= interval '0' OR timeout > interval '100 years' THEN 'timeout must be above 0 and at most 100 years'
+        WHEN priority < -2147483647 THEN 'priority must be at least -2147483647'
+        WHEN octet_length(unique_key) NOT BETWEEN 1 AND 1000 THEN 'unique_key must be 1 to 1,000 bytes long'
+    END;
+BEGIN
+    IF fault IS NOT NULL OR NOT pgconsole.check_job(task, queue, payload) THEN
+        PERFORM pgconsole.refuse_job(fault);
+    END IF;
+    IF queue IS NULL OR priority IS NULL OR max_attempts IS NULL THEN
+        SELECT * INTO declared FROM pgconsole.tasks t WHERE t.name = task COLLATE "C";
+    END IF;
+    job.created_at := clock_timestamp();
+    -- A time in the past does not jump the queue. A delay's days are 24 hours in every time zone.
+    job.run_at := greatest(job.created_at, run_at, timezone('UTC', timezone('UTC', job.created_at) + delay));
+    job.state := CASE WHEN job.run_at > job.created_at THEN 'scheduled' ELSE 'ready' END;
+    job.queue := coalesce(queue, declared.queue, 'default');
+    job.priority := coalesce(priority, declared.priority, 0);
+    job.max_attempts := coalesce(max_attempts, declared.max_attempts, 5);
+    job.inherits_attempts := max_attempts IS NULL;
+    RETURN job;
+END $$;
+
+-- Returns the job's id; with a unique_key that a live job of this task already has, that job's id.
+CREATE OR REPLACE FUNCTION pgconsole.enqueue(
+    task text, payload jsonb DEFAULT '{}', queue text DEFAULT NULL, priority integer DEFAULT NULL,
+    delay interval DEFAULT NULL, run_at timestamptz DEFAULT NULL, max_attempts integer DEFAULT NULL,
+    timeout interval DEFAULT NULL, unique_key text DEFAULT NULL
+) RETURNS bigint LANGUAGE plpgsql AS $$
+#variable_conflict use_column
+DECLARE
+    job pgconsole.jobs :=
+        pgconsole.draft_job(task, payload, queue, priority, delay, run_at, max_attempts, timeout, unique_key);
+BEGIN
+    -- The twin may finish between the two statements.
+    WHILE job.id IS NULL LOOP
+        INSERT INTO pgconsole.jobs
+            (created_at, run_at, state, queue, priority, max_attempts, inherits_attempts, task, payload, timeout, unique_key)
+        VALUES (job.created_at, job.run_at, job.state, job.queue, job.priority, job.max_attempts, job.inherits_attempts,
+            enqueue.task, coalesce(enqueue.payload, '{}'), enqueue.timeout, enqueue.unique_key)
+        ON CONFLICT (task, unique_key) WHERE unique_key IS NOT NULL DO NOTHING
+        RETURNING id INTO job.id;
+        IF NOT FOUND THEN
+            SELECT id INTO job.id FROM pgconsole.jobs WHERE task = enqueue.task AND unique_key = enqueue.unique_key;
+        END IF;
+    END LOOP;
+    RETURN job.id;
+END $$;
+
+-- One job for each object of a JSON array. Returns their ids in the same order.
+CREATE OR REPLACE FUNCTION pgconsole.enqueue_many(
+    task text, payloads jsonb, queue text DEFAULT NULL, priority integer DEFAULT NULL,
+    delay interval DEFAULT NULL, run_at timestamptz DEFAULT NULL, max_attempts integer DEFAULT NULL,
+    timeout interval DEFAULT NULL, unique_keys text[] DEFAULT NULL
+) RETURNS bigint[] LANGUAGE plpgsql SET jit = off AS $$
+DECLARE
+    job pgconsole.jobs := pgconsole.draft_job(task, NULL, queue, priority, delay, run_at, max_attempts, timeout, NULL);
+    ids bigint[];
+BEGIN
+    IF jsonb_typeof(payloads) IS DISTINCT FROM 'array' THEN
+        PERFORM pgconsole.refuse_job('payloads must be a JSON array of objects');
+    ELSIF cardinality(unique_keys) <> jsonb_array_length(payloads) THEN
+        PERFORM pgconsole.refuse_job('unique_keys must hold one key, or NULL, for each payload');
+    ELSIF unique_keys IS NOT NULL THEN
+        -- In order of key, so that two overlapping calls cannot deadlock.
+        SELECT array_agg(added.id ORDER BY added.n) INTO ids FROM (
+            SELECT p.n, pgconsole.enqueue(task, p.payload, queue, priority, delay, run_at, max_attempts, timeout, p.key) AS id
+            FROM ROWS FROM (jsonb_array_elements(payloads), unnest(unique_keys)) WITH ORDINALITY p (payload, key, n)
+            ORDER BY p.key COLLATE "C", p.n
+        ) added;
+    ELSE
+        WITH added AS (
+            INSERT INTO pgconsole.jobs AS j
+                (created_at, run_at, state, queue, priority, max_attempts, inherits_attempts, task, payload, timeout)
+            SELECT job.created_at, job.run_at, job.state, job.queue, job.priority, job.max_attempts, job.inherits_attempts,
+                task, p.payload, timeout
+            FROM jsonb_array_elements(payloads) WITH ORDINALITY p (payload, n)
+            WHERE pgconsole.payload_fault(p.payload) IS NULL
+                OR pgconsole.refuse_job(format('payload number %s %s', p.n, pgconsole.payload_fault(p.payload)))
+            RETURNING j.id
+        )
+        SELECT array_agg(added.id) INTO ids FROM added;
+    END IF;
+    RETURN coalesce(ids, '{}');
+END $$;
