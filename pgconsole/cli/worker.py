@@ -37,10 +37,14 @@ def worker(
     burst: Annotated[bool, typer.Option("--burst", help="Stop once no job is ready.")] = False,
     lease: Annotated[str, _time("Silence after which this worker's jobs are rescued.")] = "20s",
     grace: Annotated[str, _time("What running jobs get to finish after SIGTERM or a restart.")] = "25s",
-    overrun: Annotated[str, _time("What a timed-out job gets to stop before its process is replaced.")] = "10s",
+    overrun: Annotated[
+        str, _time("What a timed-out job gets to stop before its process is replaced.")
+    ] = "10s",
     poll: Annotated[str, _time("The longest wait between looks for jobs.")] = "1s",
     quiet: Annotated[bool, typer.Option("--quiet", help="Log only warnings and errors.")] = False,
-    tracebacks: Annotated[bool, typer.Option("--tracebacks", help="Log failed jobs' tracebacks too.")] = False,
+    tracebacks: Annotated[
+        bool, typer.Option("--tracebacks", help="Log failed jobs' tracebacks too.")
+    ] = False,
     dsn: Dsn = None,
 ) -> None:
     """Run jobs."""
@@ -81,4 +85,6 @@ def worker(
             pass
         supervise(processes, options.grace, environment, folder)
     else:
-        process.serve(Worker(database, client.tasks, options), int(supervisor or 0) or None, environment, folder)
+        process.serve(
+            Worker(database, client.tasks, options), int(supervisor or 0) or None, environment, folder
+        )

@@ -66,7 +66,7 @@ class Parameters:
     @functools.cached_property
     def _hints(self) -> dict[str, Any]:
         """Resolved late, and one by one: a name may be defined further down, or only for type checkers."""
-        hints = {}
+        hints: dict[str, Any] = {}
         scope = getattr(inspect.unwrap(self._function), "__globals__", {})
         for name, parameter in self._named.items():
             if parameter.annotation is not parameter.empty:
@@ -84,7 +84,9 @@ def _needs_restoring(hint: Any) -> bool:
     origin, inner = typing.get_origin(hint), typing.get_args(hint)
     if hint in _AS_IN_JSON or typing.is_typeddict(hint) or origin is typing.Literal:
         return False
-    plain_container = origin in (list, typing.Union, types.UnionType) or (origin is dict and inner[:1] == (str,))
+    plain_container = origin in (list, typing.Union, types.UnionType) or (
+        origin is dict and inner[:1] == (str,)
+    )
     if plain_container and not any(map(_needs_restoring, inner)):
         return False
     try:

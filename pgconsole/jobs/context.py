@@ -50,4 +50,6 @@ def current_job() -> CurrentJob:
     try:
         return running_job.get()
     except LookupError:
-        raise Error("current_job() works only inside a task that a worker, or pg.run_jobs(), is running") from None
+        raise Error(
+            "current_job() works only inside a task that a worker, or pg.run_jobs(), is running"
+        ) from None

@@ -89,6 +89,7 @@ class TaskRegistry(Api[R]):
     @overload
     def task(
         self,
+        /,
         *,
         name: str | None = None,
         queue: str = "default",

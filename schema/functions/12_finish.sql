@@ -16,10 +16,10 @@ BEGIN
         RETURNING j.*
     )
     INSERT INTO pgconsole.finished_jobs (id, created_at, run_at, finished_at, priority, attempt, max_attempts, fence,
-        state, queue, task, payload, started_at, worker_id, worker, timeout, unique_key, progress, errors, error_at,
+        retried_after, state, queue, task, payload, started_at, worker_id, worker, timeout, unique_key, progress, errors, error_at,
         error_type, error_message, result)
     SELECT id, created_at, run_at, finished, priority, attempt, max_attempts, fence,
-        'succeeded', queue, task, payload, started_at, worker_id, worker, timeout, unique_key, progress, errors, error_at,
+        retried_after, 'succeeded', queue, task, payload, started_at, worker_id, worker, timeout, unique_key, progress, errors, error_at,
         error_type, error_message, CASE WHEN results IS NOT NULL THEN results -> id::text END
     FROM done;
     GET DIAGNOSTICS completed = ROW_COUNT;
@@ -71,7 +71,7 @@ BEGIN
         ELSIF run.outcome IN ('failed', 'lost', 'fatal') THEN
             -- Jobs that died beside one that kills its worker must not keep starting together with it.
             IF run.outcome = 'failed' OR job.error_type = run.type THEN
-                wait := greatest(wait, pgconsole.retry_delay(job.attempt, run.backoff));
+                wait := greatest(wait, pgconsole.retry_delay(job.attempt - job.retried_after, run.backoff));
             END IF;
             job.error_at := ended;
             job.error_type := left(coalesce(run.type, 'Error'), 200);
@@ -109,10 +109,10 @@ BEGIN
     IF stopping IS NOT NULL THEN
         DELETE FROM pgconsole.jobs j WHERE j.id = ANY (ARRAY(SELECT id FROM unnest(stopping)));
         INSERT INTO pgconsole.finished_jobs (id, created_at, run_at, finished_at, priority, attempt, max_attempts, fence,
-            state, queue, task, payload, started_at, worker_id, worker, timeout, unique_key, progress, errors, error_at,
+            retried_after, state, queue, task, payload, started_at, worker_id, worker, timeout, unique_key, progress, errors, error_at,
             error_type, error_message)
         SELECT id, created_at, run_at, ended, priority, attempt, max_attempts, fence,
-            state, queue, task, payload, started_at, worker_id, worker, timeout, unique_key, progress, errors, error_at,
+            retried_after, state, queue, task, payload, started_at, worker_id, worker, timeout, unique_key, progress, errors, error_at,
             error_type, error_message
         FROM unnest(stopping);
     END IF;

@@ -9,6 +9,8 @@ CREATE TABLE pgconsole.jobs (
     -- Attempts begun. A snooze or a release gives one back.
     attempt integer NOT NULL DEFAULT 0,
     max_attempts integer NOT NULL DEFAULT 5,
+    -- Attempts begun before an operator's latest retry, from which the backoff starts afresh.
+    retried_after integer NOT NULL DEFAULT 0,
     -- Claims so far. It never goes down, so it tells the current run from every earlier one.
     fence integer NOT NULL DEFAULT 0,
     -- max_attempts was not given: the first claim replaces it with the task's own.
@@ -51,6 +53,7 @@ CREATE TABLE pgconsole.finished_jobs (
     priority integer NOT NULL DEFAULT 0,
     attempt integer NOT NULL DEFAULT 0,
     max_attempts integer NOT NULL DEFAULT 5,
+    retried_after integer NOT NULL DEFAULT 0,
     fence integer NOT NULL DEFAULT 0,
     state text COLLATE "C" NOT NULL,
     queue text COLLATE "C" NOT NULL,

@@ -80,7 +80,9 @@ class Executor:
             self._idle_threads.pop()
         else:
             try:
-                threading.Thread(target=self._serve, name=f"pgconsole-task-{self._threads}", daemon=True).start()
+                threading.Thread(
+                    target=self._serve, name=f"pgconsole-task-{self._threads}", daemon=True
+                ).start()
             except RuntimeError as error:  # The system allows no more threads.
                 self._end(run, error)
                 return

@@ -58,7 +58,13 @@ def _write(run: Run, error: BaseException | None) -> None:
         log.log(
             logging.ERROR if final else logging.WARNING,
             "%s failed %s after %s (attempt %d of %d): %s",
-            *(label(run), "for good" if final else "and will be retried", took, run.attempt, run.max_attempts),
+            *(
+                label(run),
+                "for good" if final else "and will be retried",
+                took,
+                run.attempt,
+                run.max_attempts,
+            ),
             printable.line(f"{ending.type}: {ending.message}", 300),
             exc_info=None if run.stop_reason else error,
         )

@@ -146,7 +146,9 @@ class Worker:
             if part.done():
                 part.result()
         self._journal.summarise()
-        state, now, awaited, hopeless = self._state, time.monotonic(), [], []
+        state, now = self._state, time.monotonic()
+        awaited: list[Run] = []
+        hopeless: list[Run] = []
         for run in state.running():
             if run.timeout and run.started and now > run.started + run.timeout:
                 self._stop_run(run, "timeout")
@@ -209,7 +211,8 @@ def _in_thread(function: Callable[[], None], name: str) -> concurrent.futures.Fu
 
     def run() -> None:
         try:
-            outcome.set_result(function())
+            function()
+            outcome.set_result(None)
         except BaseException as error:
             outcome.set_exception(error)
 

@@ -64,7 +64,9 @@ def register(tasks: Iterable[str], concurrency: int, options: Options) -> Statem
     )
 
 
-def trade(worker: int, ended: Sequence[Run], wanted: int = 0, bookmark: str | None = None) -> Statement[Claim]:
+def trade(
+    worker: int, ended: Sequence[Run], wanted: int = 0, bookmark: str | None = None
+) -> Statement[Claim]:
     """Record how these runs ended, and claim up to `wanted` jobs. Recording a run twice is harmless."""
     succeeded = [run for run in ended if run.ending is None and not run.committed]
     results = ",".join([f'"{run.id}":{run.result}' for run in succeeded if run.result])

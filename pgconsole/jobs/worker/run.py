@@ -116,7 +116,9 @@ class Run(msgspec.Struct, eq=False):
         elif isinstance(error, Snooze):
             self.ending = Ending(self.id, self.fence, "snoozed", error.seconds)
         else:
-            report = traceback.TracebackException(type(error), error, stacks.from_the_task(error.__traceback__))
+            report = traceback.TracebackException(
+                type(error), error, stacks.from_the_task(error.__traceback__)
+            )
             self.ending = Ending(
                 self.id,
                 self.fence,
@@ -131,7 +133,9 @@ class Run(msgspec.Struct, eq=False):
         if self.stop_reason != "timeout":
             return Ending(self.id, self.fence, "released", delay)
         message = f"still running after its timeout of {units.duration(self.timeout)}"
-        where = storable(f"At its timeout (most recent call last):\n{self.stack_at_timeout}", _LONGEST_TRACEBACK)
+        where = storable(
+            f"At its timeout (most recent call last):\n{self.stack_at_timeout}", _LONGEST_TRACEBACK
+        )
         return Ending(self.id, self.fence, "failed", delay, "TimeoutError", message, where)
 
 

@@ -47,7 +47,9 @@ def supervise(count: int, grace: float, environment: dict[str, str], folder: str
             elif seat.child is None:
                 if now >= seat.start_at:
                     supervision = {process.SUPERVISION: f"{os.getpid()} {seat.id}"}
-                    seat.child = subprocess.Popen(process.command(), env=environment | supervision, cwd=folder)
+                    seat.child = subprocess.Popen(
+                        process.command(), env=environment | supervision, cwd=folder
+                    )
                     seat.start_at = now
                     if kill_at:  # The signal came while it was starting.
                         seat.child.terminate()

@@ -11,7 +11,7 @@ from pgconsole.jobs.worker.line import DATABASE_ERRORS, Line, log
 from pgconsole.jobs.worker.options import Options
 from pgconsole.jobs.worker.state import State
 
-_BETWEEN_SWEEPS, _BETWEEN_BATCHES = 2.0, 0.05
+_BETWEEN_SWEEPS, _BETWEEN_BATCHES = 1.0, 0.05
 
 
 class Upkeep:
