@@ -78,8 +78,8 @@ class AsyncRunner:
         try:
             link = self.pool.take_idle()
             if link is None:
-                link = await self.open_link()
                 self.housekeeper.start()
+                link = await self.open_link()
             return await use(link, work)
         finally:
             if link:
@@ -88,12 +88,7 @@ class AsyncRunner:
 
     async def open_link(self) -> Link:
         """A connection of the caller's own, to be closed by the caller."""
-        opening = asyncio.get_running_loop().run_in_executor(None, self.database.open_link)
-        try:
-            return await asyncio.shield(opening)
-        except asyncio.CancelledError:
-            opening.add_done_callback(close_unwanted)
-            raise
+        return await self.pool.open_async()
 
     async def _run_session(self, session: Session[T]) -> T:
         if not session.throwaway:

@@ -25,12 +25,18 @@ _Exchange = Generator[int, None, T]
 """Yields the poll events that it waits for."""
 
 _READ, _READ_OR_WRITE = select.POLLIN, select.POLLIN | select.POLLOUT
-_BINARY_RESULTS = int(Format.BINARY)
+_BINARY = int(Format.BINARY)
 _FAILED, _SYNCED, _ROWS = map(int, (ExecStatus.FATAL_ERROR, ExecStatus.PIPELINE_SYNC, ExecStatus.TUPLES_OK))
 _IDLE, _BUSY = int(TransactionStatus.IDLE), int(TransactionStatus.ACTIVE)
 _AS_TEXT, _AS_BINARY = PyFormat.TEXT, PyFormat.BINARY
 _MOST_PREPARED = 256
 _SET_LOCALLY = b"SELECT pg_catalog.set_config(key, value, true) FROM pg_catalog.json_each_text($1::json)"
+
+
+class Encoded(tuple[bytes | None, ...]):
+    """A statement's parameters, each already in the binary form of its type. Not for `conn=`."""
+
+    __slots__ = ()
 
 
 class Link:
@@ -51,6 +57,8 @@ class Link:
         self._poller.register(self._socket, _READ)
         self._transformer = Transformer(connection)
         self._prepared: dict[str, bytes] = {}
+        self._readers: dict[str, Transformer] = {}
+        """By prepared statement, whose columns keep their types."""
         self._names = (b"pgconsole_%d" % number for number in itertools.count())
         self._abandoned = False
 
@@ -65,25 +73,26 @@ class Link:
         return bool(self._poller.poll(0))
 
     def run(self, statement: Statement[T]) -> T:
-        exchange = self._exchange(statement)
         deadline = None if self.timeout is None else time.monotonic() + self.timeout
         try:
-            for events in exchange:
-                self._wait(events, deadline)
+            for events in self._exchange(statement):
+                if deadline is None and events == _READ:
+                    self._poller.poll()
+                else:
+                    self._wait(events, deadline)
         except BaseException as error:
             raise self._after(error) from None
-        return statement.decode(self._take_rows())
+        return statement.decode(self._take_rows(statement))
 
     async def run_async(self, statement: Statement[T]) -> T:
-        exchange = self._exchange(statement)
         deadline = None if self.timeout is None else time.monotonic() + self.timeout
         try:
-            for events in exchange:
+            for events in self._exchange(statement):
                 if not await socket_ready(self._socket, _seconds_until(deadline), write=events != _READ):
                     raise self._no_answer()
         except BaseException as error:
             raise self._after(error) from None
-        return statement.decode(self._take_rows())
+        return statement.decode(self._take_rows(statement))
 
     def close(self) -> None:
         if not self._abandoned:
@@ -116,25 +125,35 @@ class Link:
             self.connection.cancel_safe(timeout=2)
         self.connection.close()
 
-    def _take_rows(self) -> list[Row]:
-        result, transformer = self._result, self._transformer
+    def _take_rows(self, statement: Statement[Any]) -> list[Row]:
+        result = self._result
         del self._result
         if result.status != _ROWS:
             return []
-        transformer.set_pgresult(result)
-        rows: list[Row] = transformer.load_rows(0, result.ntuples, tuple)
-        transformer.set_pgresult(None, set_loaders=False)
+        if statement.prepare and (reader := self._readers.get(statement.sql)):
+            reader.set_pgresult(result, set_loaders=False)
+        else:
+            reader = self._transformer
+            if statement.prepare and statement.sql in self._prepared:
+                reader = self._readers[statement.sql] = Transformer(self.connection)
+            reader.set_pgresult(result)
+        rows: list[Row] = reader.load_rows(0, result.ntuples, tuple)
+        reader.set_pgresult(None, set_loaders=False)
         return rows
 
     def _exchange(self, statement: Statement[Any]) -> _Exchange[None]:
-        pgconn, sql = self._pgconn, statement.sql
-        values, formats = self._dump(statement.params)
+        """Sends the statement, or gives the exchange that first has to prepare it."""
+        pgconn, sql, params = self._pgconn, statement.sql, statement.params
         name = self._prepared.get(sql) if statement.prepare else None
         if name is None and statement.prepare and self.direct and len(self._prepared) < _MOST_PREPARED:
-            name = next(self._names)
-            pgconn.send_prepare(name, sql.encode())
-            yield from self._receive(pipelined=False)
-            self._prepared[sql] = name
+            return self._prepare_and_exchange(statement)
+        values: Sequence[Any]
+        formats: Sequence[int] | None
+        if type(params) is Encoded:
+            values, formats = params, [_BINARY] * len(params)
+        else:
+            wanted = [_AS_BINARY if type(param) is bytes else _AS_TEXT for param in params]
+            values, formats = self._transformer.dump_sequence(params, wanted), self._transformer.formats
         pipelined = bool(self.settings or statement.settings)
         if pipelined:
             # A pipeline is one transaction, so local settings reach the statement even through a pooler.
@@ -142,19 +161,22 @@ class Link:
             pgconn.enter_pipeline_mode()
             pgconn.send_query_params(_SET_LOCALLY, [settings.encode()])
         if name is None:
-            pgconn.send_query_params(sql.encode(), values, None, formats, _BINARY_RESULTS)
+            pgconn.send_query_params(sql.encode(), values, None, formats, _BINARY)
         else:
-            pgconn.send_query_prepared(name, values, formats, _BINARY_RESULTS)
+            pgconn.send_query_prepared(name, values, formats, _BINARY)
         if pipelined:
             pgconn.pipeline_sync()
-        self._result = yield from self._receive(pipelined)
+        return self._receive(pipelined)
 
-    def _dump(self, params: Sequence[Any]) -> tuple[Sequence[Any], Sequence[int] | None]:
-        wanted = [_AS_BINARY if type(param) is bytes else _AS_TEXT for param in params]
-        return self._transformer.dump_sequence(params, wanted), self._transformer.formats
+    def _prepare_and_exchange(self, statement: Statement[Any]) -> _Exchange[None]:
+        name = next(self._names)
+        self._pgconn.send_prepare(name, statement.sql.encode())
+        yield from self._receive(pipelined=False)
+        self._prepared[statement.sql] = name
+        yield from self._exchange(statement)
 
-    def _receive(self, pipelined: bool) -> _Exchange[PGresult]:
-        """The last statement's result, or the first failure once the server has finished."""
+    def _receive(self, pipelined: bool) -> _Exchange[None]:
+        """Keeps the last statement's result, or raises the first failure once the server has finished."""
         pgconn = self._pgconn
         while pgconn.flush():
             yield _READ_OR_WRITE
@@ -168,10 +190,10 @@ class Link:
             if result is None:
                 if not pipelined or pgconn.status:
                     break
-            elif result.status == _SYNCED:
+            elif (status := result.status) == _SYNCED:
                 pgconn.exit_pipeline_mode()
                 break
-            elif result.status == _FAILED:
+            elif status == _FAILED:
                 failure = failure or result
             else:
                 last = result
@@ -179,7 +201,7 @@ class Link:
             raise error_from_result(failure)
         if failure is not None or last is None:
             raise psycopg.OperationalError(pgconn.get_error_message())
-        return last
+        self._result: PGresult = last
 
 
 def _seconds_until(deadline: float | None) -> float | None:

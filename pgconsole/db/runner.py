@@ -62,15 +62,15 @@ class Runner:
     def _on_pooled_link(self, use: Callable[[Link, Any], T], work: Work[Any]) -> T:
         permits = self._permits
         try:
-            permits.get(timeout=self._patience)
+            permits.get(True, self._patience)
         except queue.Empty:
             raise all_busy(self._size) from None
         link = None
         try:
             link = self.pool.take_idle()
             if link is None:
-                link = self.database.open_link()
                 self.housekeeper.start()
+                link = self.pool.open()
             return use(link, work)
         finally:
             if link:
@@ -80,7 +80,7 @@ class Runner:
     def _run_session(self, session: Session[T]) -> T:
         if not session.throwaway:
             return self._on_pooled_link(lambda link, _: self.run(session.work, link), session)
-        link = self.database.open_link()
+        link = self.pool.open()
         try:
             return self.run(session.work, link)
         finally:

@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 
 from pgconsole.db.api import Api, R, action, operation
-from pgconsole.db.work import Merged, Statement, each, one, scalar
+from pgconsole.db.async_runner import AsyncRunner
+from pgconsole.db.work import Statement, Step, each, one, scalar
 from pgconsole.errors import InvalidInput
-from pgconsole.limits.limit import LONGEST_KEY, check_name, limit_of
+from pgconsole.limits.limit import encode_name, limit_of
 from pgconsole.limits.rates import Rate, to_rate
 from pgconsole.limits.records import (
     Action,
@@ -47,12 +48,13 @@ class Limits(Api[R]):
         policy: str = "default",
         algorithm: Algorithm = "token_bucket",
         burst: int | None = None,
-    ) -> Merged[Decision]:
+    ) -> Step[Decision]:
         """Count a hit, and say whether it may pass. Each policy and each rate counts apart.
 
         It commits by itself, so that it neither waits for the caller's transaction nor is refunded by a rollback.
         """
-        return limit_of(rate, cost, policy, algorithm, burst).hit(key)
+        limit = limit_of(rate, cost, policy, algorithm, burst)
+        return limit.merged_hit(key) if isinstance(self.runner, AsyncRunner) else limit.hit(key)
 
     @operation
     def hit_many(
@@ -68,7 +70,7 @@ class Limits(Api[R]):
         """`hit` for each key, in order, in one round trip."""
         if isinstance(keys, str):
             raise InvalidInput("keys must be a list of keys; hit takes a single one")
-        checked = [check_name(key, "key", LONGEST_KEY) for key in keys]
+        checked = [encode_name(key) for key in keys]
         if len(checked) > _MOST_KEYS:
             raise InvalidInput(f"one call takes at most {_MOST_KEYS:,} keys, not {len(checked):,}")
         return limit_of(rate, cost, policy, algorithm, burst).hit_many(checked)
