@@ -48,11 +48,12 @@ def worker(
     dsn: Dsn = None,
 ) -> None:
     """Run jobs."""
-    import contextlib
     import dataclasses
+    import functools
     import logging
     import os
 
+    from pgconsole.jobs.schedules import Schedules
     from pgconsole.jobs.worker import process
     from pgconsole.jobs.worker.lifecycle import Worker
     from pgconsole.jobs.worker.options import Options
@@ -81,10 +82,9 @@ def worker(
         database = dataclasses.replace(database, dsn=dsn, direct_dsn=None)
     process.start_logging(logging.WARNING if quiet else logging.INFO, tracebacks=tracebacks)
     if processes and not supervisor:
-        with contextlib.closing(database.open_link()):  # One clear line, instead of one from each process.
-            pass
+        database.open_link().close()  # One clear line now, instead of one from each process.
         supervise(processes, options.grace, environment, folder)
     else:
-        process.serve(
-            Worker(database, client.tasks, options), int(supervisor or 0) or None, environment, folder
-        )
+        cron = functools.partial(Schedules.tick.work, client.schedules, client.tasks)
+        runner = Worker(database, client.tasks, options, cron=cron)
+        process.serve(runner, int(supervisor or 0) or None, environment, folder)

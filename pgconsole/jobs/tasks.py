@@ -13,6 +13,7 @@ from pgconsole.db.work import Call
 from pgconsole.errors import InvalidInput
 from pgconsole.jobs.arguments import Parameters
 from pgconsole.jobs.enqueue import Defaults, Enqueueing, JobOptions
+from pgconsole.jobs.schedules import Schedules
 from pgconsole.units import Duration, to_seconds
 
 P = ParamSpec("P")
@@ -78,6 +79,7 @@ class _Decorator(Protocol[R]):
 
 class TaskRegistry(Api[R]):
     jobs: Enqueueing[R]
+    schedules: Schedules[R]
 
     @property
     def tasks(self) -> Mapping[str, Task[R, ..., Any]]:

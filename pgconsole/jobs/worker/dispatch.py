@@ -36,7 +36,7 @@ class Dispatcher:
         start: Callable[[list[Run]], None],
     ) -> None:
         self._options, self._state, self._loop, self._start = options, state, loop, start
-        self._line = Line(database, "claiming and recording jobs", timeout=max(options.lease, 30))
+        self._line = Line(database, "claiming and recording jobs", timeout=max(options.lease, 2))
         self._listener = Listener(database, (protocol.JOBS_CHANNEL, protocol.WORKERS_CHANNEL))
         self._most_trades = 2 if state.slots >= _SLOTS_FOR_TWO_TRADES else 1
         self._trade_size = min(math.ceil(state.slots / self._most_trades), _LARGEST_TRADE)

@@ -68,8 +68,6 @@ class Executor:
                 await self._transactions.run_async(run, functools.partial(task.function, **arguments))
             else:
                 run.returned(await task.function(**arguments))
-        except GeneratorExit:
-            raise
         except BaseException as error:
             self._end(run, error)
         else:

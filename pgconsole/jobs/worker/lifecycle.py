@@ -29,7 +29,7 @@ from pgconsole.jobs.worker.options import Options
 from pgconsole.jobs.worker.run import Run, StopReason
 from pgconsole.jobs.worker.state import State
 from pgconsole.jobs.worker.transactions import Transactions
-from pgconsole.jobs.worker.upkeep import Upkeep
+from pgconsole.jobs.worker.upkeep import Cron, Upkeep
 
 if TYPE_CHECKING:
     from pgconsole.jobs.tasks import Task
@@ -56,6 +56,8 @@ class Worker:
         database: Database,
         tasks: Mapping[str, "Task[Any, ..., Any]"],
         options: Options,
+        *,
+        cron: Cron | None = None,
         on_end: Callable[[Run], None] | None = None,
     ) -> None:
         if not tasks:
@@ -64,6 +66,7 @@ class Worker:
         light = all(task.is_async and not task.transactional for task in tasks.values())
         self._state = State(options.concurrency or (100 if light else 10))
         self._executor = Executor(self._tasks, Transactions(database, options.lease), self._ended)
+        self._upkeep = Upkeep(database, options, self._state, cron)
         self._journal = Journal()
         self._loop_seen = 0.0
 
@@ -73,10 +76,9 @@ class Worker:
 
     def run(self, loop: asyncio.AbstractEventLoop | None = None) -> Exit:
         """Work until stopped. Async tasks run on `loop`, which another thread runs, or on a new one."""
-        state, options = self._state, self._options
+        state, options, upkeep = self._state, self._options, self._upkeep
         line = Line(self._database, "recording the last jobs", timeout=10)
         registration = protocol.register(self._tasks, state.slots, options)
-        upkeep = Upkeep(self._database, options, state)
         with contextlib.closing(line):
             line.run(protocol.declare(self._tasks))
             if options.burst and options.upkeep:
