@@ -5,9 +5,16 @@ from datetime import datetime
 
 from pgconsole.db.work import Row, Statement
 from pgconsole.errors import InvalidInput
+from pgconsole.jobs.secrets import mask_column
 
 EVENTS_CHANNEL = "pgconsole_events"
 """The doorbell. It rings at most every 40 ms, so follow it with `seconds_to_next_look`."""
+
+KINDS = (
+    *("enqueued", "started", "succeeded", "failed", "retrying", "retried", "cancelled", "deleted"),
+    *("ready", "scheduled"),  # A job came due, snoozed or was released.
+    *("joined", "draining", "stopped", "lost"),  # A worker.
+)
 
 _LOOKS_AFTER_NEWS = (0.05, 0.1, 0.25)
 _LONGEST_PAGE = 10_000
@@ -17,8 +24,7 @@ _LONGEST_PAGE = 10_000
 class Event:
     at: datetime
     kind: str
-    """Of jobs: enqueued, started, succeeded, failed, retrying, retried, cancelled, deleted, and ready or scheduled
-    when they come due, snooze or are released. Of a worker: joined, draining, stopped, lost."""
+    """One of `KINDS`."""
     count: int
     queue: str | None
     task: str | None
@@ -47,4 +53,4 @@ def read_feed(cursor: str | None, limit: int) -> Statement[EventPage]:
 
 
 def _page(rows: list[Row]) -> EventPage:
-    return EventPage([Event(*row[1:]) for row in rows if row[1]], cursor=rows[0][0])
+    return EventPage([Event(*row[1:]) for row in mask_column(rows, 7) if row[1]], cursor=rows[0][0])

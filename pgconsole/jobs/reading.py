@@ -3,8 +3,9 @@
 import builtins
 import dataclasses
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -16,9 +17,11 @@ from pgconsole.errors import InvalidInput, NotFound, Timeout
 from pgconsole.jobs.feed import EventPage, read_feed
 from pgconsole.jobs.filter import JobFilter, as_filter, check_id
 from pgconsole.jobs.records import FailureGroup, Job, JobError, JobRow, KnownTask, RecentFailure
-from pgconsole.jobs.secrets import mask
+from pgconsole.jobs.secrets import mask, mask_column
 from pgconsole.jobs.stuck import Stuck, stuck_jobs
 from pgconsole.units import Duration, to_seconds
+
+T = TypeVar("T")
 
 _PREVIEW_LENGTH = 160
 _AGES = """
@@ -95,12 +98,12 @@ class Reading(Api[R]):
     def failures(self, filter: JobFilter | str | None = None) -> Statement[builtins.list[FailureGroup]]:
         """Failed and retrying jobs by queue, task and exception: the 1,000 largest groups, largest first."""
         sql = "SELECT * FROM pgconsole.failure_groups($1::jsonb)"
-        return Statement(sql, (as_filter(filter).to_json(),), each(FailureGroup))
+        return Statement(sql, (as_filter(filter).to_json(),), _with_message(FailureGroup, 3))
 
     @operation
     def recent_failures(self) -> Statement[builtins.list[RecentFailure]]:
         """Each queue and task with failed jobs or recent errors, latest first. It reads no job."""
-        return Statement("SELECT * FROM pgconsole.recent_failures()", (), each(RecentFailure))
+        return Statement("SELECT * FROM pgconsole.recent_failures()", (), _with_message(RecentFailure, 8))
 
     @operation
     def stuck(self) -> Statement[builtins.list[Stuck]]:
@@ -142,7 +145,11 @@ class Reading(Api[R]):
     ) -> Statement[builtins.list[JobRow]]:
         """Newest first. For the next page, pass the last row's id as `before`."""
         arguments = (as_filter(filter).to_json(), limit, None if before is None else check_id(before))
-        return Statement(_PAGE, arguments, each(_job_row), settings=_BY_INDEX)
+        return Statement(_PAGE, arguments, _with_message(_job_row, 8), settings=_BY_INDEX)
+
+
+def _with_message(record: Callable[..., T], index: int) -> Callable[[list[Row]], list[T]]:
+    return lambda rows: each(record)(mask_column(rows, index))
 
 
 def _job_row(*row: Any) -> JobRow:

@@ -1,10 +1,11 @@
 """What reading jobs gives back. Ages are seconds on the database's clock."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any
+from typing import Any, Self
 
 from pgconsole.jobs.filter import JobFilter
+from pgconsole.jobs.secrets import mask
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +50,11 @@ class Job:
     @property
     def finished(self) -> bool:
         return self.finished_at is not None
+
+    def masked(self) -> Self:
+        """Without what looks like a secret in its payload, result and errors."""
+        errors = [replace(e, message=mask(e.message), traceback=mask(e.traceback)) for e in self.errors]
+        return replace(self, payload=mask(self.payload), result=mask(self.result), errors=errors)
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,15 +3,16 @@
 import builtins
 import logging
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 from pgconsole.db.api import Api, R, action, operation
 from pgconsole.db.work import Statement, Steps, each, nothing, one, scalar
 from pgconsole.errors import InvalidInput
 from pgconsole.jobs.cron import next_time
 from pgconsole.jobs.enqueue import encode_payload
+from pgconsole.jobs.secrets import mask
 
 log = logging.getLogger("pgconsole")
 
@@ -64,6 +65,9 @@ class Schedule:
     """Negative when it is overdue, which means that no worker is firing it."""
     seconds_since: float | None
 
+    def masked(self) -> Self:
+        return replace(self, payload=mask(self.payload))
+
 
 @dataclass(frozen=True, slots=True)
 class _Definition:
@@ -106,6 +110,8 @@ class Schedules(Api[R]):
         """Decorates a `@pg.task` with a schedule, named after it by default, which workers store as they start."""
         if not isinstance(cron, str):
             raise InvalidInput('give the times, as in @pg.schedules.cron("0 3 * * *")')
+        if not isinstance(payload, dict | None):
+            raise InvalidInput(f"the payload must be a JSON object, not {type(payload).__name__}")
         next_time(cron, timezone, datetime.now(UTC))
         encoded = encode_payload(payload)
 
@@ -168,7 +174,10 @@ class Schedules(Api[R]):
     def tick(self, tasks: Collection[str] = ()) -> Steps[float]:
         """Fire what is due, for a worker that knows `tasks`. Returns the seconds until it should be called again."""
         for name in self._declared.keys() - self._stored:
-            yield from self._declared[name].store()
+            try:
+                yield from self._declared[name].store()
+            except InvalidInput as error:
+                self._complain(f"schedule {name!r} cannot be stored: {error}")
             self._stored.add(name)
         sleep = _LONGEST_SLEEP
         for name, cron, timezone, due, declared, task, now in (

@@ -4,6 +4,8 @@ import functools
 import re
 from typing import Any
 
+from pgconsole.db.work import Row
+
 MASK = "••••••"
 _DEEPEST = 100
 
@@ -33,6 +35,12 @@ _VALUE_IN_TEXT = re.compile(r"""(?<=")[^"]+|(?<=')[^']+|[^\s&;"']+""")
 def mask(value: Any) -> Any:
     """A copy of a JSON value without the fields named like secrets, or the text shaped like one."""
     return _mask(value, 0)
+
+
+def mask_column(rows: list[Row], index: int) -> list[Row]:
+    """For an error's message, which often quotes the URL or the header that caused it."""
+    masked = {text: mask(text) for text in {row[index] for row in rows}}
+    return [(*row[:index], masked[row[index]], *row[index + 1 :]) for row in rows]
 
 
 def _mask(value: Any, depth: int) -> Any:

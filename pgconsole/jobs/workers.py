@@ -30,6 +30,8 @@ class Worker:
     """`running`, `draining`, `restarting` or `lost`."""
     started: datetime
     uptime_seconds: float
+    rescued: bool
+    """Its lease has ended and its jobs have been taken back."""
 
     @property
     def filter(self) -> JobFilter:

@@ -233,6 +233,6 @@ SELECT w.id, w.host, w.pid, w.label, w.queues, w.tasks, w.concurrency, coalesce(
         WHEN w.command = 'drain' THEN 'draining'
         ELSE w.state
     END AS state,
-    w.started_at, pgconsole.seconds_between(w.started_at, statement_timestamp()) AS uptime_seconds
+    w.started_at, pgconsole.seconds_between(w.started_at, statement_timestamp()) AS uptime_seconds, w.state = 'lost' AS rescued
 FROM pgconsole.worker_presence w
 LEFT JOIN (SELECT worker_id, count(*) AS busy FROM pgconsole.running_jobs() GROUP BY 1) j ON j.worker_id = w.id;

@@ -1,0 +1,67 @@
+"""How commands name jobs: by id, by filter text, by options, or by all three together."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from pgconsole.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from pgconsole.jobs.filter import JobFilter
+
+Words = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[ID|FILTER]...", help="Ids, or a filter: state:failed queue:mail error:smtp older:2d"
+    ),
+]
+State = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--state", "-s", help="scheduled, ready, running, succeeded, failed, cancelled, retrying or failing."
+    ),
+]
+InQueue = Annotated[str | None, typer.Option("--queue", "-q", help="Only this queue.")]
+OfTask = Annotated[str | None, typer.Option("--task", "-t", help="Only this task.")]
+WithError = Annotated[
+    str | None, typer.Option("--error", help="Only jobs with this text in their last error.")
+]
+WithPayload = Annotated[
+    str | None, typer.Option("--payload", metavar="JSON", help="Only jobs whose payload contains this.")
+]
+
+
+def read_filter(
+    words: list[str] | None,
+    states: list[str] | None,
+    queue: str | None,
+    task: str | None,
+    error: str | None,
+    payload: str | None,
+) -> "JobFilter":
+    import dataclasses
+
+    from pgconsole.jobs.filter import JobFilter
+
+    options: dict[str, Any] = {"state": ",".join(states) if states else None}
+    options |= {"queue": queue, "task": task, "error": error}
+    options = {name: value for name, value in options.items() if value is not None}
+    # An unset shell variable must not widen what a command acts on.
+    if "" in options.values() or not all(word.strip() for word in words or ()):
+        raise typer.BadParameter("an id or a filter is empty.")
+    if payload is not None:
+        options["payload"] = read_payload(payload, "--payload")
+    chosen = JobFilter.parse(" ".join(words or ()))
+    for name in options:
+        if getattr(chosen, name) is not None:
+            raise InvalidInput(f"the filter gives {name} twice")
+    return dataclasses.replace(chosen, **options)
+
+
+def read_payload(text: str | bytes, name: str = "the payload") -> dict[str, Any]:
+    from pgconsole.db.values import from_json
+
+    payload = from_json(text, name)
+    if not isinstance(payload, dict):
+        raise InvalidInput(f'{name} must be a JSON object such as {{"to": "a@example.com"}}')
+    return payload
