@@ -88,8 +88,8 @@ BEGIN
             k.log_ends := k.log_ends || k.steady_until + k.span;
         END IF;
     ELSE
-        -- No entry is open for the next hit to join.
-        k.steady_until := '-infinity';
+        -- No entry is open, so a cheaper hit must not pass by a shortcut.
+        k.steady_until := CASE WHEN k.tokens >= 1 AND k.rule IS DISTINCT FROM 'block' THEN k.at END;
         k.log_tokens := k.log_tokens[first : entries - 1];
     END IF;
     k.steady_until := least(k.steady_until, k.log_ends[1]);

@@ -22,7 +22,7 @@ BEGIN
     IF k.minute IS DISTINCT FROM floor(k.at / 60) THEN
         k := pgconsole.limit_turn_minute(k, floor(k.at / 60)::integer);
     END IF;
-    k.steady_until := CASE WHEN k.rule IS NULL OR k.rule = 'rate'
+    k.steady_until := CASE WHEN k.rule IS DISTINCT FROM 'allow'
         THEN least(k.steady_until, k.rule_ends, (k.minute + 1) * float8 '60') END;
 
     FOR hit IN 1 .. times LOOP
@@ -56,11 +56,32 @@ BEGIN
     RETURN pgconsole.limit_take(wanted, cost, times);
 END $$;
 
--- True if the key's line holds at time t, and it has these tokens without counting on a refill.
-CREATE OR REPLACE FUNCTION pgconsole.limit_surely_has(k pgconsole.limit_keys, t float8, tokens float8)
-RETURNS boolean LANGUAGE sql VOLATILE AS $$
-    SELECT k.tokens >= tokens AND t >= k.at AND t < k.steady_until AND pgconsole.limit_saw_the_rules(k)
+CREATE OR REPLACE FUNCTION pgconsole.limit_is_steady(k pgconsole.limit_keys, t float8) RETURNS boolean
+LANGUAGE sql VOLATILE AS $$
+    SELECT t >= k.at AND t < k.steady_until AND pgconsole.limit_saw_the_rules(k)
 $$;
+
+-- The shortcut for refusals. NULL if it does not apply.
+CREATE OR REPLACE FUNCTION pgconsole.limit_refuse(
+    key text, quota integer, period interval, cost integer, policy text, algorithm text, burst integer,
+    t float8, times integer
+) RETURNS pgconsole.limit_decision
+LANGUAGE plpgsql AS $$
+DECLARE
+    refused pgconsole.limit_keys;
+BEGIN
+    UPDATE pgconsole.limit_keys k
+    SET tokens = pgconsole.limit_tokens(k, t), at = t, hits = k.hits + times, denied = k.denied + times,
+        heat = pgconsole.limit_heat(k.heat, k.hits + times)
+    WHERE (k.key, k.policy, k.period, k.quota, k.burst, k.algorithm) = (limit_refuse.key, limit_refuse.policy,
+            limit_refuse.period, limit_refuse.quota, coalesce(limit_refuse.burst, limit_refuse.quota), limit_refuse.algorithm)
+        AND cost <= k.burst AND (k.rule = 'block' OR pgconsole.limit_tokens(k, t) < cost) AND pgconsole.limit_is_steady(k, t)
+    RETURNING k.* INTO refused;
+    IF FOUND THEN
+        RETURN pgconsole.limit_describe(refused, false, cost);
+    END IF;
+    RETURN NULL;
+END $$;
 
 -- Counts one hit, and says whether it may pass. Times are in seconds. A refused hit takes nothing.
 -- The key stays locked until the transaction ends, so call this outside any longer one.
@@ -75,13 +96,18 @@ DECLARE
     price float8 := cost;
     decision pgconsole.limit_decision;
 BEGIN
-    UPDATE pgconsole.limit_keys k SET tokens = pgconsole.limit_tokens(k, t) - price, at = t, hits = k.hits + 1
+    UPDATE pgconsole.limit_keys k
+    SET tokens = pgconsole.limit_tokens(k, t) - price, at = t, hits = k.hits + 1, heat = pgconsole.limit_heat(k.heat, k.hits + 1)
     WHERE (k.key, k.policy, k.period, k.quota, k.burst, k.algorithm) = (limit_hit.key, limit_hit.policy,
             limit_hit.period, limit_hit.quota, coalesce(limit_hit.burst, limit_hit.quota), limit_hit.algorithm)
-        AND k.hits < k.heat AND pgconsole.limit_surely_has(k, t, price)
+        AND k.tokens >= price AND k.rule IS DISTINCT FROM 'block' AND pgconsole.limit_is_steady(k, t)
     RETURNING true, floor(k.tokens)::integer, float8 '0', pgconsole.limit_reset_after(k), k.capacity::integer, k.rule
     INTO decision;
     IF FOUND THEN
+        RETURN decision;
+    END IF;
+    decision := pgconsole.limit_refuse(key, quota, period, cost, policy, algorithm, burst, t, 1);
+    IF decision.allowed IS NOT NULL THEN
         RETURN decision;
     END IF;
     RETURN (pgconsole.limit_take(pgconsole.limit_identify(key, quota, period, cost, policy, algorithm, burst), cost, 1))[1];
@@ -100,6 +126,7 @@ DECLARE
     price float8 := cost;
     one record;
     k pgconsole.limit_keys;
+    refusal pgconsole.limit_decision;
     taken pgconsole.limit_decision[];
     decisions pgconsole.limit_decision[] := array_fill(NULL::pgconsole.limit_decision, ARRAY[coalesce(cardinality(keys), 0)]);
 BEGIN
@@ -117,7 +144,8 @@ BEGIN
             ON CONFLICT (key, policy, period, quota, burst, algorithm) DO UPDATE
             SET tokens = pgconsole.limit_tokens(s, t) - excluded.hits * price, at = t, hits = s.hits + excluded.hits,
                 heat = pgconsole.limit_heat(s.heat, s.hits + excluded.hits)
-            WHERE pgconsole.limit_surely_has(s, t, excluded.hits * price)
+            WHERE pgconsole.limit_tokens(s, t) >= excluded.hits * price AND s.rule IS DISTINCT FROM 'block'
+                AND pgconsole.limit_is_steady(s, t)
             RETURNING s.key, s AS state
         )
         SELECT * FROM asked FULL JOIN served USING (key)
@@ -125,10 +153,14 @@ BEGIN
         k := one.state;
         IF k.tokens IS NULL THEN
             wanted.key := one.key;
-            taken := pgconsole.limit_take(wanted, cost, cardinality(one.places));
+            -- A row that comes back without tokens is new.
+            refusal := CASE WHEN k.key IS NULL
+                THEN pgconsole.limit_refuse(one.key, quota, period, cost, policy, algorithm, burst, t, cardinality(one.places)) END;
+            taken := CASE WHEN refusal.allowed IS NULL THEN pgconsole.limit_take(wanted, cost, cardinality(one.places)) END;
         END IF;
         FOR hit IN REVERSE cardinality(one.places) .. 1 LOOP
-            decisions[one.places[hit]] := CASE WHEN k.tokens IS NULL THEN taken[hit] ELSE pgconsole.limit_describe(k, true, cost) END;
+            decisions[one.places[hit]] := CASE WHEN k.tokens IS NULL THEN coalesce(taken[hit], refusal)
+                ELSE pgconsole.limit_describe(k, true, cost) END;
             k.tokens := k.tokens + price;
         END LOOP;
     END LOOP;
