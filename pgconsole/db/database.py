@@ -49,8 +49,15 @@ class Database:
         try:
             return psycopg.connect(autocommit=True, prepare_threshold=None, context=ADAPTERS, **options)
         except psycopg.Error as error:
-            cause = re.sub(r"^connection (failed|is bad): ", "", describe(error))
-            raise Unavailable(f"cannot connect: {cause} (check --dsn or PGCONSOLE_DSN)") from None
+            raise _cannot_connect(error) from None
+
+    async def connect_async(self) -> psycopg.AsyncConnection[Any]:
+        try:
+            return await psycopg.AsyncConnection.connect(
+                autocommit=True, prepare_threshold=None, context=ADAPTERS, **_options(self.dsn)
+            )
+        except psycopg.Error as error:
+            raise _cannot_connect(error) from None
 
     def open_link(self, *, direct: bool = False, needs_schema: bool = True) -> Link:
         link = Link(self.connect(direct=direct), timeout=self.timeout)
@@ -66,6 +73,11 @@ class Database:
         if self.read_only:
             link.settings = {"transaction_read_only": "on"}
         return link
+
+
+def _cannot_connect(error: psycopg.Error) -> Unavailable:
+    cause = re.sub(r"^connection (failed|is bad): ", "", describe(error))
+    return Unavailable(f"cannot connect: {cause} (check --dsn or PGCONSOLE_DSN)")
 
 
 def _options(dsn: str) -> dict[str, Any]:

@@ -58,6 +58,8 @@ DECLARE
     chosen text;
     left_over boolean;
 BEGIN
+    -- After an outage, a sweep on a timer gives silent workers a last chance; one that was asked for does not.
+    PERFORM set_config('pgconsole.background_sweep', if_due::text, true);
     FOR chosen IN SELECT p.name FROM pgconsole.sweep_parts p WHERE part IS NULL OR p.name = part ORDER BY 1 LOOP
         IF if_due THEN
             PERFORM FROM pgconsole.sweep_parts p
