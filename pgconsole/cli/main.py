@@ -10,6 +10,7 @@ from pgconsole import printable
 from pgconsole.cli import (
     cache,
     console,
+    events,
     explain,
     health,
     jobs,
@@ -31,7 +32,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for commands in (console, setup, worker, status, health, explain):
+for commands in (console, setup, worker, status, events, health, explain):
     app.add_typer(commands.app)
 for commands in (jobs, queues, schedules, workers, limits, cache, views, search):
     app.add_typer(commands.app, name=commands.__name__.rpartition(".")[2])

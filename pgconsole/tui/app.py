@@ -70,6 +70,8 @@ class Console(App[None]):
         self.outage: str | None = None
         """Why the data on screen is stale."""
         self.pane: Pane | None = None
+        self.greeting: str | None = None
+        """Said at the start, and kept on the help page."""
         self._host = self._link.connection.info.host
         self._identity, self._contact = self._link.run(identify()), time.monotonic()
         self._recheck = asyncio.Event()
@@ -128,6 +130,9 @@ class Console(App[None]):
         self.run_worker(self.feed.follow())
         if not self.is_headless:
             self.set_interval(1, _quit_if_terminal_is_gone)
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.exit)
+        if self.greeting:
+            self.say(self.greeting, "accent")
 
     async def on_unmount(self) -> None:
         self.workers.cancel_all()
@@ -229,7 +234,7 @@ class Console(App[None]):
 
     def say(self, message: str, tone: Tone = "good") -> None:
         """On the line above the keys, for a while."""
-        self._message.show([Span(f"{_SIGNS.get(tone, '·')} {message}", tone)])
+        self._message.show([Span(f"{_SIGNS.get(tone, '·')} {message}", tone)] if message else [])
         if self._message_timer:
             self._message_timer.stop()
         self._message_timer = self.set_timer(15 if tone == "bad" else 8, lambda: self._message.show([]))
@@ -240,7 +245,7 @@ class Console(App[None]):
 
     def action_help(self) -> None:
         assert self.pane
-        notes = []
+        notes = [self.greeting] if self.greeting else []
         if self.read_only:
             notes.append("This console is read-only, so the keys that change things are unbound.")
         if self.feed.obstacle:

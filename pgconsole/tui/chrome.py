@@ -1,5 +1,6 @@
 """The lines above and below the pane: where you are, what just happened, and which keys work."""
 
+import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, cast
 
@@ -34,6 +35,12 @@ class Header(_Chrome):
         console = self.console
         if console.outage:
             return Span(f" STALE {units.age(console.seconds_since_contact)} ", "alarm")
+        if (
+            console.pane
+            and (since := console.pane.loading_since)
+            and (waited := time.monotonic() - since) > 2
+        ):
+            return Span(f"◌ WAITING {units.age(waited)}", "warn")
         return Span("○ POLLING", "warn") if console.feed.obstacle else Span("● LIVE", "good")
 
     def _tabs(self) -> Iterator[list[Span]]:

@@ -46,7 +46,7 @@ def _note(lines: Sequence[Line] = (), id: str | None = None) -> Reader:
 
 def _buttons(verb: str) -> Horizontal:
     return Horizontal(
-        Button("Cancel", id="cancel", compact=True),
+        Button("Back" if verb.startswith("Cancel") else "Cancel", id="cancel", compact=True),
         Button(Content(verb), id="go", compact=True),
         classes="buttons",
     )
@@ -131,6 +131,7 @@ class Form(Dialog[T]):
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("ctrl+s", "submit", show=False, priority=True),
+        Binding("y", "submit", show=False),  # Only from the buttons: a field takes it as text.
         Binding("down", "offer(1)", show=False),
         Binding("up", "offer(-1)", show=False),
     ]
@@ -145,8 +146,12 @@ class Form(Dialog[T]):
         intro: Sequence[Line] = (),
         preview: Callable[[Values], Awaitable[Sequence[Line]]] | None = None,
         derive: Callable[[Values], Values] | None = None,
+        cautious: bool = False,
     ) -> None:
-        """`preview` says what submitting would do. `derive` fills in fields that the user has not touched."""
+        """`preview` says what submitting would do. `derive` fills in fields that the user has not touched.
+
+        A `cautious` form is a confirmation too, so it starts on Cancel.
+        """
         super().__init__(title)
         self._fields = {field.name: field for field in fields}
         self._verb, self._submit, self._intro, self._preview, self._derive = (
@@ -160,10 +165,12 @@ class Form(Dialog[T]):
         self._prefilled = self._typed()
         self._feedback = _note(id="feedback")
         self._submitting = False
+        self._cautious = cautious
 
     def compose(self) -> ComposeResult:
         with self.box() as box:
-            box.border_subtitle = f"tab next · ctrl+s {self._verb.lower()} · esc cancel"
+            keys = "y or ctrl+s" if self._cautious else "ctrl+s"
+            box.border_subtitle = f"tab next · {keys} {self._verb.lower()} · esc cancel"
             if self._intro:
                 yield _note([*self._intro, ""])
             for name, editor in self._editors.items():
@@ -172,6 +179,8 @@ class Form(Dialog[T]):
             yield _buttons(self._verb)
 
     def on_mount(self) -> None:
+        if self._cautious:
+            self.query_one("#cancel").focus()
         self._changed()
 
     def _typed(self) -> Values:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, ParamSpec, TypeVar, cast
@@ -70,6 +71,8 @@ class Pane(Vertical):
     def __init__(self) -> None:
         super().__init__()
         self.filter_text = ""
+        self.loading_since: float | None = None
+        """When the load that is under way began, by `time.monotonic`."""
         self._filter_box = Input(
             placeholder=self.FILTER_HINT or "", compact=True, select_on_focus=False, id="filter"
         )
@@ -110,17 +113,17 @@ class Pane(Vertical):
 
     @work(group="load")
     async def _keep_loading(self) -> None:
-        loop = asyncio.get_running_loop()
         while True:
-            started = loop.time()
+            started = self.loading_since = time.monotonic()
             try:
                 await self.load()
             except (Unavailable, SchemaError):
                 self.console.check_connection()
             except (Error, psycopg.Error) as error:
                 self.say(explain(error), "bad")
+            self.loading_since = None
             # A slow query is not allowed to keep the database busy.
-            await asyncio.sleep(max(self.REFRESH_SECONDS, 4 * (loop.time() - started)))
+            await asyncio.sleep(max(self.REFRESH_SECONDS, 4 * (time.monotonic() - started)))
 
     @contextlib.contextmanager
     def filling(self, *panels: Panel) -> Iterator[None]:
@@ -162,11 +165,15 @@ class Pane(Vertical):
         self.focus_first()
         self.set_filter(event.value.strip())
 
+    def clear_marks(self) -> bool:
+        """False if there were none."""
+        return sum(table.clear_marks() for table in self.query(Table)) > 0
+
     def action_back(self) -> None:
         if self._filter_box.has_focus:
             self.focus_first()
             self.set_filter(self.filter_text)
-        elif not any([table.clear_marks() for table in self.query(Table)]):  # noqa: C419 (clear them all)
+        elif not self.clear_marks():
             self.set_filter("")
             self.console.go_back()
 
