@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from pgconsole import printable, units
 from pgconsole.plans import indexes, labels, tables
@@ -24,7 +25,7 @@ _Advice = tuple[str, str]
 """A problem and its fix."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Evidence:
     top: Branch
     tables: Tables
@@ -34,6 +35,21 @@ class Evidence:
     @property
     def analyzed(self) -> bool:
         return self.top["Actual Loops"] is not None
+
+    @cached_property
+    def sequential_scans(self) -> dict[Branch, list[tuple[Branch, Table]]]:
+        """The scans of a table's partitions count as one, under the first of them."""
+        groups: dict[object, list[tuple[Branch, Table]]] = {}
+        for scan in self.top.walk():
+            if scan.type == "Seq Scan" and (table := self.table(scan)) and (scan.loops or not self.analyzed):
+                groups.setdefault((scan.parent, table.name) if table.is_partition else scan, []).append(
+                    (scan, table)
+                )
+        return {group[0][0]: group for group in groups.values()}
+
+    @cached_property
+    def greatest_reader(self) -> Branch:
+        return max(self.pages_read, key=self.pages_read.__getitem__)
 
     def table(self, branch: Branch) -> Table | None:
         return self.tables.get(tables.key(branch))
@@ -63,11 +79,15 @@ def find(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _sequential_scan(scan: Branch, evidence: Evidence) -> _Advice | None:
-    table = evidence.table(scan)
-    if scan.type != "Seq Scan" or not table or table.rows < _SMALL_TABLE_ROWS:
+    group = evidence.sequential_scans.get(scan, ())
+    size = sum(table.rows for _, table in group)
+    if size < _SMALL_TABLE_ROWS:
         return None
-    kept = evidence.rows(scan)
-    read = kept + scan.total("Rows Removed by Filter") if evidence.analyzed else table.rows
+    table = max((table for _, table in group), key=lambda table: table.rows)
+    kept = sum(evidence.rows(part) for part, _ in group)
+    read = (
+        kept + sum(part.total("Rows Removed by Filter") for part, _ in group) if evidence.analyzed else size
+    )
     if read < _MANY_ROWS or not (evidence.analyzed or table.has_statistics):
         return None
     keys = indexes.for_condition(labels.expression(scan, "Filter"), table) if scan["Filter"] else []
@@ -82,6 +102,8 @@ def _sequential_scan(scan: Branch, evidence: Evidence) -> _Advice | None:
     about = "" if evidence.analyzed else "about "
     problem = f"A sequential scan reads {about}{units.count(read)} rows of {table.name} {purpose}."
     if unused := indexes.existing(keys, table):
+        if table.rows < _SMALL_TABLE_ROWS:
+            return None  # Small partitions are rightly read whole.
         return problem, (
             f"The planner passed over the index {unused}. Run ANALYZE {table.name}; if it still does, "
             "check that the index suits the operator, and that random_page_cost suits the disk."
@@ -123,9 +145,9 @@ def _rows_removed(branch: Branch, evidence: Evidence) -> _Advice | None:
     # HAVING, a rank or a generated series can only be filtered afterwards; a small table is best read whole.
     if not (table.rows >= _SMALL_TABLE_ROWS if table else branch["Join Type"] or branch.type == "CTE Scan"):
         return None
-    if _sequential_scan(branch, evidence):
-        return None
     condition = labels.expression(branch, name)
+    if table and branch.type == "Seq Scan" and indexes.for_condition(condition, table):
+        return None  # The scan's own finding covers it.
     problem = (
         f"The filter {printable.line(condition, 120)} throws away {units.count(removed)} rows "
         f"to keep {units.count(kept)}."
@@ -211,7 +233,7 @@ def _cold_reads(branch: Branch, evidence: Evidence) -> _Advice | None:
     read, hit = evidence.top.number("Shared Read Blocks"), evidence.top.number("Shared Hit Blocks")
     if read < _COLD_PAGES or read < (read + hit) * _COLD_SHARE:
         return None
-    if evidence.pages_read[branch] < max(evidence.pages_read.values()):
+    if branch is not evidence.greatest_reader:
         return None
     return (
         f"{units.size(read * _PAGE_BYTES)}, {units.percent(read / (read + hit))} of the pages it used, "

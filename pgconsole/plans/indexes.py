@@ -63,7 +63,10 @@ def existing(keys: list[Key], table: Table) -> str | None:
 
 def create(keys: list[Key], table: Table) -> str:
     method = "" if keys[0].method == "btree" else f" USING {keys[0].method}"
-    return f"CREATE INDEX CONCURRENTLY ON {table.name}{method} ({', '.join(map(str, keys))})"
+    definition = f"ON {table.name}{method} ({', '.join(map(str, keys))})"
+    if table.is_partition:
+        return f"CREATE INDEX {definition} -- blocks writes, unless each partition gets it CONCURRENTLY first"
+    return f"CREATE INDEX CONCURRENTLY {definition}"
 
 
 def _key(comparison: str, table: Table) -> Key | None:

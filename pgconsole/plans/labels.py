@@ -45,6 +45,11 @@ def label(branch: Branch) -> str:
     return name
 
 
+def role(branch: Branch) -> str | None:
+    """`InitPlan 1 (returns $0)` becomes `InitPlan $0`, which is how conditions name it."""
+    return re.sub(r"\d+ \(returns (.*)\)", r"\1", branch["Subplan Name"] or "") or None
+
+
 def details(branch: Branch) -> tuple[str, ...]:
     lines = [f"{name}: {expression(branch, name)}" for name in _EXPRESSIONS if branch[name]]
     lines += [f"{name}: {units.count(branch.total(name))}" for name in _REMOVALS if branch[name]]

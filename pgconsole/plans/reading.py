@@ -26,7 +26,7 @@ def read_plan(raw: Any, sql: str, *, not_run_because: str | None = None) -> Step
         return Node(
             depth=sum(1 for _ in branch.ancestors()),
             label=labels.label(branch),
-            role=branch["Subplan Name"],
+            role=labels.role(branch),
             details=labels.details(branch),
             own_cost=cost[branch],
             estimated_rows=branch.number("Plan Rows") * max(branch.loops, 1),

@@ -11,7 +11,8 @@ from pgconsole.plans.tree import Branch
 @dataclass(frozen=True, slots=True)
 class Table:
     name: str
-    """As it is written in SQL."""
+    """As it is written in SQL. For a partition, that of the whole table."""
+    is_partition: bool
     rows: float
     has_statistics: bool
     changed_rows: int

@@ -7,12 +7,15 @@ import itertools
 import json
 import re
 import zlib
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from pgconsole import printable
 from pgconsole.db.values import from_json
 from pgconsole.errors import InvalidInput
+from pgconsole.search.loading import BATCH_DOCUMENTS
+from pgconsole.search.results import BadDocument
 
 LONGEST_RECORD = 32_000_000
 """In characters."""
@@ -30,8 +33,30 @@ class Record(NamedTuple):
     document: dict[str, Any]
 
 
-def bad_line(line: int, cause: str) -> InvalidInput:
+def _bad_line(line: int, cause: str) -> InvalidInput:
     return InvalidInput(f"line {line}: {cause}")
+
+
+class Documents:
+    """Records as `add` takes them. Raises at the end if there were none, or none with an `expected` field."""
+
+    def __init__(self, records: Iterable[Record], expected: Iterable[str]) -> None:
+        self._records, self._unseen = records, set(expected)
+        self._recent_lines: deque[tuple[int, int]] = deque(maxlen=BATCH_DOCUMENTS + 1)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for position, (line, document) in enumerate(self._records, 1):
+            self._recent_lines.append((position, line))
+            self._unseen.difference_update(document)
+            yield document
+        if not self._recent_lines:
+            raise InvalidInput("the file holds no documents")
+        if self._unseen:
+            fields = printable.line(", ".join(document), 80)
+            raise InvalidInput(f"no document has the field {min(self._unseen)!r}; the last one has {fields}")
+
+    def locate(self, error: BadDocument) -> InvalidInput:
+        return _bad_line(dict(self._recent_lines)[error.position], error.reason)
 
 
 def read_records(
@@ -41,10 +66,11 @@ def read_records(
     format: str | None = None,
     key: str = "id",
     encoding: str | None = None,
+    spellings: Sequence[str] = (),
 ) -> Iterator[Record]:
-    """The field called `key`, in any case, becomes each document's `id`.
+    """The field called `key`, in any case, becomes each document's `id`; `spellings` match in any case too.
 
-    Unless `format` is given, the file's name and first line tell it. A name ending in `.gz` means gzip.
+    Unless `format` is given, the file's name and start tell it. A name ending in `.gz` means gzip.
     """
     if format not in (None, *FORMATS):
         raise InvalidInput(f"the format is one of {', '.join(FORMATS)}, not {format!r}")
@@ -53,7 +79,11 @@ def read_records(
         start = source.peek(_CHUNK)
         read = {"jsonl": _json_lines, "json": _json, "csv": _csv}[format or _format_of(name, start)]
         for line, value in read(_Text(source, encoding or json.detect_encoding(start[:4])), key):
-            yield Record(line, _document(line, value, key))
+            document = _document(line, value, key)
+            for wanted in spellings:
+                if wanted not in document and (written := _field(document, wanted)):
+                    document[wanted] = document.pop(written)
+            yield Record(line, document)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InvalidInput(f"cannot decompress {name}: {error}") from None
 
@@ -63,11 +93,14 @@ def _format_of(name: str, start: bytes) -> str:
     if suffix in _OTHER_FORMATS:
         raise InvalidInput(f"{name} is not JSON Lines, JSON or CSV; save it as one of those")
     # Without byte-order marks, and without the zeros that UTF-16 puts beside ASCII.
-    first_line = start.translate(None, b"\xef\xbb\xbf\xff\xfe\0").lstrip().partition(b"\n")[0].rstrip()
-    if suffix in ("jsonl", "ndjson") and first_line != b"{" and not first_line.startswith(b"["):
+    text = start.translate(None, b"\xef\xbb\xbf\xff\xfe\0").lstrip()
+    if suffix in ("csv", "tsv"):
+        return "csv"
+    if re.match(rb"\{.*\}\s*\n\s*\{", text):
         return "jsonl"
-    looks_like_json = first_line.startswith((b"{", b"[")) and suffix not in ("csv", "tsv")
-    return "json" if looks_like_json or suffix == "json" else "csv"
+    if suffix in ("jsonl", "ndjson") and not re.match(rb"\[|\{\s*\n", text):
+        return "jsonl"
+    return "json" if suffix == "json" or text.startswith((b"{", b"[")) else "csv"
 
 
 def _field(names: Any, key: str) -> str | None:
@@ -77,13 +110,13 @@ def _field(names: Any, key: str) -> str | None:
 
 def _document(line: int, value: object, key: str) -> dict[str, Any]:
     if not isinstance(value, dict):
-        raise bad_line(line, f"a document is a JSON object, not {printable.line(json.dumps(value), 40)}")
+        raise _bad_line(line, f"a document is a JSON object, not {printable.line(json.dumps(value), 40)}")
     field = _field(value, key)
     if field is None:
         fields = printable.line(", ".join(value), 80) or "none"
-        raise bad_line(line, f"there is no {key!r} among the fields ({fields}); name the key with --id")
+        raise _bad_line(line, f"there is no {key!r} among the fields ({fields}); name the key with --id")
     if value[field] in (None, ""):
-        raise bad_line(line, f"{field} is empty")
+        raise _bad_line(line, f"{field} is empty")
     if field != "id":
         value["id"] = value.pop(field)
     return value
@@ -117,11 +150,13 @@ class _Text:
 
     def _wrong_encoding(self, line: int) -> InvalidInput:
         name = self._file.encoding.removesuffix("-sig").upper()
-        return bad_line(line, f"the text is not {name}; save it as UTF-8, or pass --encoding, such as cp1252")
+        return _bad_line(
+            line, f"the text is not {name}; save it as UTF-8, or pass --encoding, such as cp1252"
+        )
 
 
 def _too_long(line: int) -> InvalidInput:
-    return bad_line(line, f"the record is longer than {LONGEST_RECORD:,} characters")
+    return _bad_line(line, f"the record is longer than {LONGEST_RECORD:,} characters")
 
 
 def _json_lines(text: _Text, key: str) -> Iterator[tuple[int, object]]:
@@ -157,12 +192,14 @@ def _document_or_wrapper(scanner: "_Scanner", key: str) -> Iterator[tuple[int, o
             continue
         wrapped.append(name)
         if len(wrapped) > 1:
-            raise bad_line(scanner.line, f"both {wrapped[0]!r} and {name!r} hold documents; keep one of them")
+            raise _bad_line(
+                scanner.line, f"both {wrapped[0]!r} and {name!r} hold documents; keep one of them"
+            )
         yield from itertools.chain(first, elements)
     if not wrapped:
         yield line, members
     elif _field(members, key):
-        raise bad_line(
+        raise _bad_line(
             line, f"this is one document, or a list of them in {wrapped[0]!r}; save the documents as an array"
         )
 
@@ -190,7 +227,7 @@ class _Scanner:
 
     def unexpected(self, wanted: str) -> InvalidInput:
         found = repr(character) if (character := self.next_character()) else "the end of the file"
-        return bad_line(self.line, f"not valid JSON: expected {wanted}, found {found}")
+        return _bad_line(self.line, f"not valid JSON: expected {wanted}, found {found}")
 
     def separated(self, opening: str, closing: str) -> Iterator[None]:
         """Stops before each item, for the caller to read it."""
@@ -215,9 +252,11 @@ class _Scanner:
                 if (error.pos >= safe_end or error.msg.startswith("Unterminated")) and self._read_more():
                     continue
                 line = self.line + error.doc.count("\n", self._at, error.pos)
-                raise bad_line(line, f"not valid JSON: {error.msg.removesuffix(' at').lower()}") from None
+                raise _bad_line(line, f"not valid JSON: {error.msg.removesuffix(' at').lower()}") from None
             except (RecursionError, ValueError):
-                raise bad_line(self.line, "the record nests too deeply, or holds too long a number") from None
+                raise _bad_line(
+                    self.line, "the record nests too deeply, or holds too long a number"
+                ) from None
             if end < safe_end or not self._read_more():
                 line = self.line
                 self._advance(end)
@@ -247,13 +286,13 @@ def _csv(text: _Text, key: str) -> Iterator[tuple[int, object]]:
     line, header = next(rows)
     names = [name.strip() for name in header]
     if repeated := next((name for name in names if name and names.count(name) > 1), None):
-        raise bad_line(line, f"two columns are called {repeated!r}; rename one")
+        raise _bad_line(line, f"two columns are called {repeated!r}; rename one")
     named = max(position for position, name in enumerate(names, 1) if name)
     for line, cells in rows:
         if cells == header:
             continue  # Files that were joined keep their headers.
         if len(cells) < named or any(map(str.strip, cells[named:])):
-            raise bad_line(
+            raise _bad_line(
                 line,
                 f"the header has {named} columns and this row has {len(cells)}; "
                 f"put quotes around text that holds {delimiter!r} or a line break",
@@ -285,6 +324,6 @@ def _rows(lines: Iterator[str], delimiter: str, skipped: int) -> Iterator[tuple[
                 yield line, cells
             line = skipped + reader.line_num + 1
     except csv.Error as error:
-        raise bad_line(
+        raise _bad_line(
             line, f'not valid CSV ({error}); close each quote, and write a quote inside quotes as ""'
         ) from None

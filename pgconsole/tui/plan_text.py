@@ -1,13 +1,15 @@
 """A plan as lines of text, for the console and the command line alike."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from pgconsole import units
 from pgconsole.plans.model import Node, Plan
+from pgconsole.search.results import Explained
 from pgconsole.tui.text import Line, Span, fit, heading, muted, spans, strong, width_of, wrap
 
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _WIDTH_FOR_LOOPS = 78
+_ROOM_FOR_CONDITIONS = 56
 _MOST_DETAIL_LINES = 3
 
 
@@ -20,11 +22,21 @@ def bar(share: float, width: int) -> str:
     return ("█" * whole + _EIGHTHS[part]).rstrip().ljust(width)
 
 
-def titled_plans(plans: Mapping[str, Plan], width: int, *, details: bool = True) -> list[Line]:
-    """Several plans, one after another, each under its title if it has one."""
+def sql_of(plans: Sequence[Explained]) -> str:
+    return ";\n\n".join(each.plan.sql for each in plans)
+
+
+def raw_of(plans: Sequence[Explained]) -> list[object]:
+    """EXPLAIN's JSON, as one array."""
+    return [part for each in plans for part in each.plan.raw]
+
+
+def titled_plans(plans: Sequence[Explained], width: int, *, details: bool = True) -> list[Line]:
+    """Each under its purpose, if it has one. The last, which gave a search its hits, comes first."""
     lines: list[Line] = []
-    for title, plan in plans.items():
-        lines += ["", *([heading(title)] if title else []), *plan_lines(plan, width, details=details)]
+    for each in reversed(plans):
+        title = [heading(each.purpose)] if each.purpose else []
+        lines += ["", *title, *plan_lines(each.plan, width, details=details)]
     return lines[1:]
 
 
@@ -59,9 +71,13 @@ def _hanging(start: Span, text: Line, width: int) -> Iterator[Line]:
 def _tree(plan: Plan, width: int, details: bool) -> Iterator[Line]:
     columns = _columns(plan, width)
     room = width - sum(width_of(column[0]) + 1 for column in columns)
+    guides = _guides(plan.nodes)
+    # On a wide screen the figures stay near the names.
+    longest = max(2 * node.depth + len(f"{node.role or ''}: {node.label}") for node in plan.nodes)
+    room = min(room, max(longest + 6, _ROOM_FOR_CONDITIONS))
     figures = [[[" ", cell] for cell in row] for row in zip(*columns, strict=True)]
     yield [fit([muted("node")], room), figures[0]]
-    for position, (node, (branch, trunk)) in enumerate(zip(plan.nodes, _guides(plan.nodes), strict=True)):
+    for position, (node, (branch, trunk)) in enumerate(zip(plan.nodes, guides, strict=True)):
         marks = [Span(f"!{n} ", "warn") for n, found in enumerate(plan.findings, 1) if found.node == position]
         name = [
             muted(f"{node.role}: " if node.role else ""),
@@ -69,7 +85,7 @@ def _tree(plan: Plan, width: int, details: bool) -> Iterator[Line]:
         ]
         # A deep tree loses its outer guides before its names.
         guide = max(room // 2 // 2 * 2, 2)
-        rows = list(wrap([marks, name], room - len(trunk[-guide:])))
+        rows = list(wrap([marks, name], room - len(trunk[-guide:]))) if details else [spans([marks, name])]
         yield [fit([Span(branch[-guide:], "rule"), *spans(rows[0])], room), figures[position + 1]]
         if details:
             for detail in node.details:

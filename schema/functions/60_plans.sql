@@ -1,10 +1,10 @@
 -- What findings need to know about the tables of a plan, given as [[schema, name], ...].
 CREATE OR REPLACE FUNCTION pgconsole.plan_tables(wanted jsonb)
 RETURNS TABLE (
-    schema text, name text, written text, rows float8, has_statistics boolean, changed_rows bigint, growth float8,
-    columns jsonb, index_keys jsonb, lossy_indexes jsonb
+    schema text, name text, written text, is_partition boolean, rows float8, has_statistics boolean,
+    changed_rows bigint, growth float8, columns jsonb, index_keys jsonb, lossy_indexes jsonb
 ) LANGUAGE sql SET jit = off AS $$
-    SELECT n.nspname::text, c.relname::text, c.oid::regclass::text,
+    SELECT n.nspname::text, c.relname::text, coalesce(pg_partition_root(c.oid), c.oid::regclass)::text, c.relispartition,
         -- As the planner does: the last known density, times the size now.
         CASE WHEN c.reltuples > 0 AND c.relpages > 0 THEN c.reltuples / c.relpages * size.pages
             ELSE greatest(pg_stat_get_live_tuples(c.oid), size.pages * 50) END,

@@ -46,6 +46,22 @@ def test_a_pattern_gets_a_trigram_index(explain):
     assert finding.fix.endswith("USING gin (email gin_trgm_ops)")
 
 
+def test_the_scans_of_many_small_partitions_make_one_finding(pg, conn):
+    conn.execute("CREATE TABLE events (id int, k int) PARTITION BY HASH (id)")
+    for n in range(20):
+        conn.execute(
+            f"CREATE TABLE events_{n} PARTITION OF events FOR VALUES WITH (MODULUS 20, REMAINDER {n})"
+        )
+    conn.execute("INSERT INTO events SELECT g, g FROM generate_series(1, 8000) g; ANALYZE events")
+    for analyze in (True, False):
+        finding = only(
+            pg.plans.explain("SELECT * FROM events WHERE k = 7", analyze=analyze), "sequential_scan"
+        )
+        assert "8,000 rows of events " in finding.problem
+    conn.execute(finding.fix.partition(": ")[2])
+    assert not pg.plans.explain("SELECT * FROM events WHERE k = 7", analyze=True).findings
+
+
 def test_an_index_that_exists_is_not_advised_again(explain):
     plan = explain("SELECT * FROM orders WHERE id = 7", enable_indexscan="off", enable_bitmapscan="off")
     assert "passed over the index orders_pkey" in only(plan, "sequential_scan").fix

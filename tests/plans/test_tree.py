@@ -35,7 +35,7 @@ def test_loops_multiply(explain):
             " SELECT count(*) FROM a JOIN a b USING (id)",
             "CTE a",
         ),
-        ("SELECT count(*) FROM customers WHERE name > (SELECT pg_sleep(0.05)::text)", "InitPlan 1"),
+        ("SELECT count(*) FROM customers WHERE name > (SELECT pg_sleep(0.05)::text)", "InitPlan"),
         (
             "WITH a AS MATERIALIZED (SELECT pg_sleep(0.05)::text AS t), b AS MATERIALIZED (SELECT * FROM a)"
             " SELECT count(*) FROM customers WHERE name > (SELECT t FROM b)",

@@ -1,54 +1,53 @@
 """The panel that shows plans, and its keys, for searches and for typed SQL."""
 
-from collections.abc import Mapping
-from typing import ClassVar
+from collections.abc import Sequence
 
-from textual.binding import Binding, BindingType
+from textual.binding import Binding
 
 from pgconsole.db.values import pretty_json
-from pgconsole.plans.model import Plan
+from pgconsole.search.results import Explained
 from pgconsole.tui.pane import Pane
 from pgconsole.tui.panel import Reader
-from pgconsole.tui.plan_text import titled_plans
+from pgconsole.tui.plan_text import raw_of, sql_of, titled_plans
 from pgconsole.tui.text import Line
 
+PLAN_KEYS = (
+    Binding("c", "copy_sql", "copy SQL", tooltip="copy the plan's SQL"),
+    Binding("C", "copy_raw", "copy raw plan", tooltip="copy the plan as EXPLAIN's JSON"),
+    Binding("v", "details", "details", tooltip="show or hide each plan node's conditions"),
+)
 _NARROWEST = 50
 
 
 class PlanPanel(Reader):
     def __init__(self, *, details: bool) -> None:
         super().__init__("Plan")
-        self.plans: Mapping[str, Plan] = {}
-        """By title."""
-        self._details = details
+        self.plans: Sequence[Explained] = ()
+        self.details = details
 
-    def show_plans(self, plans: Mapping[str, Plan]) -> None:
+    def show_plans(self, plans: Sequence[Explained]) -> None:
         self.plans = plans
         self.on_resize()
         self.refresh_bindings()
 
     def show_note(self, *lines: Line) -> None:
-        self.show_plans({})
+        self.show_plans(())
         self.show(lines)
 
     def on_resize(self) -> None:
         if self.plans:
-            lines = titled_plans(self.plans, max(self.size.width - 2, _NARROWEST), details=self._details)
-            self.show(lines, subject=[plan.sql for plan in self.plans.values()])
+            lines = titled_plans(self.plans, max(self.size.width - 2, _NARROWEST), details=self.details)
+            self.show(lines, subject=sql_of(self.plans))
 
-    def toggle_details(self) -> None:
-        self._details = not self._details
+    def show_details(self, shown: bool) -> None:
+        self.details = shown
         self.on_resize()
 
 
 class PlanPane(Pane):
-    plan: PlanPanel
+    """Subclasses bind `PLAN_KEYS`."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("c", "copy_sql", "copy SQL", tooltip="copy the plan's SQL"),
-        Binding("C", "copy_raw", "copy raw plan", tooltip="copy the plan as EXPLAIN's JSON"),
-        Binding("v", "details", "conditions", tooltip="show or hide each plan node's conditions"),
-    ]
+    plan: PlanPanel
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action in ("copy_sql", "copy_raw", "details"):
@@ -56,12 +55,10 @@ class PlanPane(Pane):
         return super().check_action(action, parameters)
 
     def action_copy_sql(self) -> None:
-        self.app.copy_to_clipboard("\n;\n".join(plan.sql for plan in self.plan.plans.values()))
+        self.app.copy_to_clipboard(sql_of(self.plan.plans))
 
     def action_copy_raw(self) -> None:
-        self.app.copy_to_clipboard(
-            pretty_json([part for plan in self.plan.plans.values() for part in plan.raw])
-        )
+        self.app.copy_to_clipboard(pretty_json(raw_of(self.plan.plans)))
 
     def action_details(self) -> None:
-        self.plan.toggle_details()
+        self.plan.show_details(not self.plan.details)

@@ -10,7 +10,8 @@ from textual.widgets import TextArea
 
 from pgconsole.db.failures import explain
 from pgconsole.errors import Error
-from pgconsole.tui.panes.search_plan import PlanPane, PlanPanel
+from pgconsole.search.results import Explained
+from pgconsole.tui.panes.search_plan import PLAN_KEYS, PlanPane, PlanPanel
 from pgconsole.tui.text import Span, hints, muted
 
 _WELCOME = (
@@ -32,7 +33,7 @@ class ExplainSql(PlanPane):
     NAME = "Explain SQL"
     REFRESH_SECONDS = 3600
     DEFAULT_CSS = """
-    ExplainSql TextArea { height: auto; min-height: 3; max-height: 30%; margin-bottom: 1; background: $surface; }
+    ExplainSql TextArea { height: auto; min-height: 3; max-height: 30%; margin: 0 0 1 1; background: $surface; }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding(
@@ -41,6 +42,7 @@ class ExplainSql(PlanPane):
         Binding("slash,e", "edit", "edit", key_display="/", tooltip="edit the statement"),
         Binding("a,ctrl+r", "explain(True)", "analyze", tooltip="run it read-only, and show actual figures"),
         Binding("ctrl+j", "new_line", "new line"),
+        *PLAN_KEYS,
     ]
 
     def panels(self) -> ComposeResult:
@@ -85,7 +87,8 @@ class ExplainSql(PlanPane):
         self.focus_first()
         self.plan.show_note([muted("Running…  " if analyze else "Planning…  "), hints(("esc", "stop"))])
         try:
-            self.plan.show_plans({"": await self.pg.plans.explain(self._editor.text, analyze=analyze)})
+            plan = await self.pg.plans.explain(self._editor.text, analyze=analyze)
+            self.plan.show_plans([Explained("", plan)])
         except (Error, psycopg.Error) as error:
             self.plan.show_note(Span(f"✗ {explain(error)}", "bad"))
             self.action_edit()
