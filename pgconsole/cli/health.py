@@ -5,11 +5,13 @@ from typing import Annotated
 import typer
 
 from pgconsole import printable, units
-from pgconsole.cli import backends
-from pgconsole.cli.common import AsJson, Dsn, connect, group, print_json, print_table
+from pgconsole.cli import backends, roles
+from pgconsole.cli.common import AsJson, Dsn, connect, group, print_json, print_table, say
+from pgconsole.errors import NotFound, PermissionDenied
 
 app = group()
 app.add_typer(backends.app, name="backends")
+app.add_typer(roles.app)
 
 
 @app.command()
@@ -56,3 +58,70 @@ def audit(
         [(f"{e.at:%Y-%m-%d %H:%M:%S}", e.actor, e.role, e.action, f"{e.count:,}", e.detail) for e in entries],
         "no recorded action matches" if words or since else "no action has been recorded",
     )
+
+
+@app.command()
+def headroom(as_json: AsJson = False, dsn: Dsn = None) -> None:
+    """Show each primitive's share of the database, and the costliest statements."""
+    from pgconsole.health.headroom import NO_SIGNS, period
+
+    with connect(dsn) as pg:
+        shares = pg.health.headroom()
+        try:
+            statements, absent = pg.health.statements(10), "no statement has been counted yet"
+        except (NotFound, PermissionDenied) as error:
+            statements, absent = [], str(error)
+    if as_json:
+        print_json({"shares": shares, "statements": statements})
+        return
+    percent = units.percent
+    print_table(
+        ("part", ">size", ">of size", ">of writes", ">of reads", ">in memory"),
+        [
+            (
+                s.part,
+                units.size(s.bytes),
+                *map(percent, (s.size_share, s.write_share, s.page_share, s.buffer_hit_ratio)),
+            )
+            for s in shares
+        ],
+        "",
+    )
+    signs = [f"{share.part}: {sign}" for share in shares for sign in share.signs]
+    print(f"\nWrites and reads are those {period(shares)}.", *(signs or [NO_SIGNS]), "", sep="\n")
+    print_table(
+        (">of all time", ">total", ">calls", "statement"),
+        [
+            (percent(s.share), units.duration(s.seconds), units.count(s.calls), s.statement[:100])
+            for s in statements
+        ],
+        absent,
+    )
+
+
+@app.command()
+def metrics(
+    serve: Annotated[bool, typer.Option("--serve", help="Answer scrapes over HTTP, until stopped.")] = False,
+    port: Annotated[int | None, typer.Option(min=0, max=65535, help="Serve on this port; else 9478.")] = None,
+    host: Annotated[str | None, typer.Option(help="Serve on this address; else 127.0.0.1.")] = None,
+    as_json: AsJson = False,
+    dsn: Dsn = None,
+) -> None:
+    """Print or serve the console's figures for Prometheus."""
+    from pgconsole.client import Client
+    from pgconsole.health import prometheus
+
+    with Client(dsn, sweep=False, read_only=True, pool_size=1, timeout=10) as pg:
+        gauges = pg.health.metrics()
+        if serve or port is not None or host is not None:
+            address = host or "127.0.0.1"
+            prometheus.serve(
+                pg.health.metrics,
+                address,
+                9478 if port is None else port,
+                lambda bound: print(f"serving /metrics on {address} port {bound}", flush=True),
+            )
+        elif as_json:
+            print_json(gauges)
+        else:
+            say(prometheus.exposition(gauges).rstrip("\n"))

@@ -4,12 +4,16 @@ from datetime import datetime
 
 from pgconsole import units
 from pgconsole.db.api import Api, R, action, operation
-from pgconsole.db.work import Statement, Steps, nothing
+from pgconsole.db.work import Statement, Steps, each, nothing
 from pgconsole.health.audit import AuditEntry, read_audit
 from pgconsole.health.backends import Backend, read_backends
 from pgconsole.health.checks import CHECKS
-from pgconsole.health.examination import examine
+from pgconsole.health.examination import examine, impatient
+from pgconsole.health.headroom import CostlyStatement, Share, read_shares, read_statements
+from pgconsole.health.metrics import Metric, read_metrics
 from pgconsole.health.problem import Diagnosis, Problem
+from pgconsole.health.removal import Removal, plan_removal, remove
+from pgconsole.health.roles import Grant, Level
 
 _SIGNAL = "SELECT FROM pgconsole.signal_backend($1::integer, $2::boolean, $3::timestamptz)"
 
@@ -57,3 +61,41 @@ class Health(Api[R]):
     ) -> Statement[list[AuditEntry]]:
         """Recorded actions that mention every word of `text`, newest first. `before` is an entry's id."""
         return read_audit(text, since, before, limit)
+
+    @operation
+    def headroom(self) -> Steps[list[Share]]:
+        """Each primitive's share of the database's size and work, and any sign that it has outgrown it."""
+        return impatient(read_shares())
+
+    @operation
+    def statements(self, limit: int = 20) -> Statement[list[CostlyStatement]]:
+        """This database's costliest statements by total time. Raises `NotFound` without pg_stat_statements."""
+        return read_statements(limit)
+
+    @operation
+    def metrics(self) -> Steps[list[Metric]]:
+        """The console's figures as gauges. Those that this role or a standby cannot read are left out."""
+        return read_metrics(self)
+
+    @action("grant")
+    def grant(self, role: str, level: Level) -> Statement[None]:
+        """Give a role what `level` needs and no more, in place of whatever it had in the schema."""
+        return Statement("SELECT FROM pgconsole.grant_role($1::text, $2::text)", (role, level), nothing)
+
+    @action("revoke")
+    def revoke(self, role: str) -> Statement[None]:
+        return Statement("SELECT FROM pgconsole.revoke_role($1::text)", (role,), nothing)
+
+    @operation
+    def grants(self) -> Statement[list[Grant]]:
+        return Statement("SELECT role, level FROM pgconsole.role_grants ORDER BY role", (), each(Grant))
+
+    @operation
+    def removal(self) -> Statement[Removal]:
+        """What `uninstall` would remove, and what stands in its way."""
+        return plan_removal()
+
+    @operation
+    def uninstall(self) -> Statement[None]:
+        """Drop the schema with all its data, and the triggers that search attached. Extensions stay."""
+        return remove()

@@ -23,6 +23,7 @@ class Context:
     role: str
     """Quoted for SQL."""
     standby: bool
+    queue_wait: float
     lock_wait: float
     transaction_age: float
     transaction_lag: int
@@ -32,6 +33,7 @@ class Context:
 
 _CONTEXT = Statement(
     """SELECT pg_catalog.quote_ident(current_user), pg_catalog.pg_is_in_recovery(),
+              extract(epoch FROM pgconsole.setting('health_queue_wait')::interval)::float8,
               extract(epoch FROM pgconsole.setting('health_lock_wait')::interval)::float8,
               extract(epoch FROM pgconsole.setting('health_transaction_age')::interval)::float8,
               pgconsole.setting('health_transaction_lag')::bigint,

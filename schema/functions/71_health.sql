@@ -104,3 +104,33 @@ LANGUAGE sql AS $$
     )
     SELECT 'old audit entries deleted', count(*), count(*) = 5000 FROM pruned;
 $$;
+
+-- Queues in which attempts failed in the last five minutes, beside the hour before that.
+CREATE OR REPLACE FUNCTION pgconsole.health_failure_rates()
+RETURNS TABLE (queue text, failed bigint, ended bigint, failed_before bigint, ended_before bigint)
+LANGUAGE sql STABLE SET jit = off AS $$
+    SELECT lately.queue, lately.failed, lately.ended, coalesce(before.failed, 0), coalesce(before.ended, 0)
+    FROM (
+        SELECT h.queue, sum(h.failed + h.retrying)::bigint AS failed, sum(h.failed + h.retrying + h.succeeded)::bigint AS ended
+        FROM pgconsole.job_history h
+        WHERE h.step = '30 seconds' AND h.at > pg_catalog.now() - interval '5 minutes' AND h.queue <> ''
+        GROUP BY 1 HAVING sum(h.failed + h.retrying) > 0
+    ) lately, LATERAL (
+        SELECT sum(h.failed + h.retrying)::bigint AS failed, sum(h.failed + h.retrying + h.succeeded)::bigint AS ended
+        FROM pgconsole.job_history h
+        WHERE h.step = '30 seconds' AND h.queue = lately.queue
+            AND h.at > pg_catalog.now() - interval '65 minutes' AND h.at <= pg_catalog.now() - interval '5 minutes'
+    ) before
+    ORDER BY 2 DESC
+$$;
+
+-- An installation that nothing has used needs no sweep.
+CREATE OR REPLACE FUNCTION pgconsole.health_overdue_sweeps() RETURNS TABLE (part text, seconds float8, every float8)
+LANGUAGE sql STABLE AS $$
+    SELECT p.name, extract(epoch FROM pg_catalog.now() - p.swept_at)::float8, extract(epoch FROM p.every)::float8
+    FROM pgconsole.sweep_parts p
+    WHERE p.swept_at + p.every < pg_catalog.now() - interval '5 minutes' AND (
+        EXISTS (SELECT FROM pgconsole.job_lanes) OR EXISTS (SELECT FROM pgconsole.cache_namespaces)
+        OR EXISTS (SELECT FROM pgconsole.cache_ledger) OR EXISTS (SELECT FROM pgconsole.limit_keys))
+    ORDER BY 2 DESC, 1
+$$;
