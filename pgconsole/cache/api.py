@@ -20,6 +20,7 @@ from pgconsole.cache.memoize import Memoized, memoized
 from pgconsole.cache.statements import READ_ONE, Absent, Stored
 from pgconsole.db.api import R, action, operation
 from pgconsole.db.async_runner import AsyncRunner
+from pgconsole.db.values import from_json
 from pgconsole.db.work import Merged, Row, Statement, Steps, Work
 from pgconsole.errors import InvalidInput, NotFound
 from pgconsole.units import Duration
@@ -50,22 +51,27 @@ class Cache(Figures[R]):
         """The value, which may be a stored None, or else `default`."""
         key = checked_key(key)
         if self._merges and conn is None:
-            return self._get_merged(key, default)
+            return Merged(self._read_merged, (key, default))
 
         def decode(rows: list[Row]) -> Any:
-            self._tally.count(key, bool(rows))
-            if not rows:
-                return default
-            document, blob = rows[0]
-            return document if blob is None else blob
+            packed = rows[0][0]
+            self._tally.count(key, packed is not None)
+            return default if packed is None else from_json(packed, key) if packed[0] else packed[1:]
 
         return Statement(READ_ONE, (key,), decode, conn)
 
-    def _get_merged(self, key: str, default: Any) -> Steps[Any]:
-        value = yield Merged(statements.read, key)
-        hit = type(value) is not Absent
-        self._tally.count(key, hit)
-        return value if hit else default
+    def _read_merged(self, calls: list[tuple[str, Any]]) -> Statement[list[Any]]:
+        """Each call is a key and its default."""
+        read = statements.read([key for key, _ in calls])
+
+        def decode(rows: list[Row]) -> list[Any]:
+            answers = []
+            for (key, default), value in zip(calls, read.decode(rows), strict=True):
+                self._tally.count(key, hit := type(value) is not Absent)
+                answers.append(value if hit else default)
+            return answers
+
+        return Statement(read.sql, read.params, decode)
 
     @operation
     def get_many(self, keys: Iterable[str], *, conn: object = None) -> Steps[dict[str, Any]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 from pgconsole import units
-from pgconsole.db.values import to_json
+from pgconsole.db.values import from_json, to_json
 from pgconsole.errors import InvalidInput
 
 LONGEST_KEY = 1024
@@ -70,7 +70,7 @@ def encode(value: object) -> Encoded:
 
 def _check_size(size: int) -> None:
     if size > LARGEST_VALUE:
-        raise InvalidInput(f"the value is {size:,} bytes, and the limit is {units.size(LARGEST_VALUE)}")
+        raise InvalidInput(f"the value is larger than the limit of {units.size(LARGEST_VALUE)}")
 
 
 def _check_types(value: object) -> None:
@@ -98,3 +98,13 @@ def _would_change(what: str) -> InvalidInput:
         f"{what} would not come back from the cache as it went in; "
         "store bytes, or dicts with str keys, lists, str, int, float, bool and None"
     )
+
+
+def from_typed(text: str) -> Any:
+    """A value as a person types it: JSON, or else plain text that does not look like an attempt at JSON."""
+    try:
+        return from_json(text, "the value")
+    except InvalidInput:
+        if text.lstrip().startswith(("{", "[", '"')):
+            raise
+        return text

@@ -12,6 +12,7 @@ from pgconsole.errors import InvalidInput
 from pgconsole.units import Duration, to_seconds
 
 _FLUSH_EVERY_SECONDS = 1.0
+_NOTABLE_FALL = 0.2
 CATCH_ALL_NAMESPACES = ("(none)", "(other)")
 """Where keys without a colon are counted, and those for whose namespace there was no room."""
 
@@ -38,6 +39,17 @@ class NamespaceStats:
     misses_per_second: float
     trend: list[float | None]
     """Up to 30 hit ratios, oldest first."""
+
+    @property
+    def fell(self) -> bool:
+        """The ratio is well below what it was, on enough reads for that to be no accident."""
+        if self.ratio_now is None or self.ratio_earlier is None:
+            return False
+        return self.ratio_earlier - self.ratio_now >= _NOTABLE_FALL and self.reads_per_second >= 1
+
+    @property
+    def is_catch_all(self) -> bool:
+        return self.namespace in CATCH_ALL_NAMESPACES
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +90,7 @@ class KeyInfo:
     """`json` or `bytes`."""
     bytes: int
     expires_in: float | None
+    written_at: datetime
     age: float
     """Seconds since it was written."""
 
@@ -88,7 +101,8 @@ class Entry(KeyInfo):
 
 
 _KEY_INFO = """key, CASE WHEN bytes IS NULL THEN 'json' ELSE 'bytes' END, size,
-    date_part('epoch', expires_at - clock_timestamp()), date_part('epoch', clock_timestamp() - written_at)"""
+    date_part('epoch', expires_at - clock_timestamp()),
+    written_at, date_part('epoch', clock_timestamp() - written_at)"""
 _MATCHING = "key ^@ $1::text AND ($2::text IS NULL OR namespace = $2::text)"
 _USAGE = """
 SELECT coalesce(sum(entries), 0)::bigint, coalesce(sum(bytes), 0)::bigint,
@@ -160,8 +174,8 @@ class Figures(Api[R]):
         def decode(rows: list[Row]) -> Entry | None:
             if not rows:
                 return None
-            key, kind, size, expires_in, age, document, blob = rows[0]
-            return Entry(key, kind, size, expires_in, age, document if blob is None else blob)
+            key, kind, size, expires_in, written_at, age, document, blob = rows[0]
+            return Entry(key, kind, size, expires_in, written_at, age, document if blob is None else blob)
 
         sql = f"SELECT {_KEY_INFO}, document, bytes FROM pgconsole.cache_live WHERE key = $1::text"
         return Statement(sql, (checked_key(key),), decode, prepare=False)

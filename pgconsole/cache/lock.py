@@ -85,6 +85,7 @@ class Lock(Generic[R]):
     def _acquire(self, link: Link) -> Steps[None]:
         if link.standby:
             raise Error("a lock on a standby keeps nobody on the primary out; connect to the primary")
+        self._runner.housekeeper.start()  # This may be the client's first connection.
         deadline = time.monotonic() + self._timeout
         longest = min(_LONGEST_WAIT_SECONDS, (link.timeout or math.inf) / 2)
         yield _command("BEGIN ISOLATION LEVEL READ COMMITTED")

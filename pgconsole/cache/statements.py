@@ -23,7 +23,7 @@ class Absent(enum.Enum):
 
 MISSING, COMPUTING = Absent.MISSING, Absent.COMPUTING
 
-READ_ONE = "SELECT document, bytes FROM pgconsole.cache_live WHERE key = $1::text"
+READ_ONE = "SELECT pgconsole.cache_read_one($1::text)"
 _READ = "SELECT place, computing, document, bytes FROM pgconsole.cache_read($1::json)"
 _STORE_ONE = """
 SELECT pgconsole.cache_store(

@@ -16,8 +16,8 @@ _USED_SAMPLES = 1_000
 _OVERFLOW = "(other):"
 
 _RECORD = """
-SELECT (SELECT count(pgconsole.cache_count_reads(key, hits, misses, missed))
-        FROM json_to_recordset($1::json) counted (key text, hits bigint, misses bigint, missed boolean)),
+SELECT (SELECT count(pgconsole.cache_count_reads(key, hits, misses, sample))
+        FROM json_to_recordset($1::json) counted (key text, hits bigint, misses bigint, sample text)),
     pgconsole.cache_mark_used(ARRAY(SELECT json_array_elements_text($2::json)))"""
 
 
@@ -54,10 +54,10 @@ class Tally:
             self._start_afresh()
         # Busiest first, so that they get a name while there are names to be had.
         rows = [
-            {"key": prefix, "hits": hits[prefix], "misses": misses[prefix], "missed": False}
+            {"key": prefix, "hits": hits[prefix], "misses": misses[prefix]}
             for prefix, _ in (hits + misses).most_common()
         ]
-        rows += [{"key": key, "hits": 0, "misses": 0, "missed": True} for key in missed]
+        rows += [{"key": key, "hits": 0, "misses": 0, "sample": "missed"} for key in missed]
         return Statement(_RECORD, (to_json(rows, "keys"), to_json(used, "keys")), nothing) if rows else None
 
     def _sort(self) -> None:

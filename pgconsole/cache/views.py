@@ -4,6 +4,7 @@ import builtins
 from dataclasses import dataclass
 from datetime import datetime
 
+from pgconsole import units
 from pgconsole.db.api import Api, R, action, operation
 from pgconsole.db.work import Statement, each, one
 
@@ -28,12 +29,26 @@ class View:
     refreshed_seconds_ago: float | None
     refresh_seconds: float | None
 
+    @property
+    def outlook(self) -> str:
+        """Completes "a refresh …"."""
+        if self.refreshing:
+            return "is under way"
+        if not self.populated:
+            return "is needed before it can be read"
+        return "lets readers carry on" if self.concurrent else "blocks readers"
+
 
 @dataclass(frozen=True, slots=True)
 class Refresh:
     name: str
     concurrent: bool
     seconds: float
+
+    @property
+    def summary(self) -> str:
+        how = " concurrently" if self.concurrent else ""
+        return f"refreshed {self.name}{how} in {units.duration(self.seconds)}"
 
 
 class Views(Api[R]):

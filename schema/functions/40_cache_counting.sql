@@ -25,14 +25,15 @@ BEGIN
     RETURN (SELECT count(*) >= 100 FROM pgconsole.cache_namespaces);
 END $$;
 
--- Counts reads under the namespace of `key`, and keeps it as a sample if it `missed`.
+-- Counts reads under the namespace of `key`, which it may keep as a sample of what was 'missed' or 'used'.
 -- In a read-only transaction the read goes uncounted.
-CREATE OR REPLACE FUNCTION pgconsole.cache_count_reads(key text, hits bigint, misses bigint, missed boolean)
+CREATE OR REPLACE FUNCTION pgconsole.cache_count_reads(key text, hits bigint, misses bigint, sample text)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF NOT current_setting('transaction_read_only')::boolean THEN
-        INSERT INTO pgconsole.cache_ledger (namespace, hits, misses, missed_key)
-        VALUES (pgconsole.cache_namespace(key), hits, misses, CASE WHEN missed THEN key END);
+        INSERT INTO pgconsole.cache_ledger (namespace, hits, misses, missed_key, used_key)
+        VALUES (pgconsole.cache_namespace(key), hits, misses,
+            CASE sample WHEN 'missed' THEN key END, CASE sample WHEN 'used' THEN key END);
     END IF;
 END $$;
 
@@ -104,14 +105,15 @@ CALL pgconsole.ensure_trigger('pgconsole.cache_entries', 'count_truncates', $$
     EXECUTE FUNCTION pgconsole.cache_count_writes() $$);
 
 -- Every thousandth row sums up the 999 before it, so that the ledger stays quick to read at any rate of
--- calls, and small while nobody sweeps.
+-- calls, and small while nobody sweeps. It leaves the sweep a sample of the used keys.
 CREATE OR REPLACE FUNCTION pgconsole.cache_compact_ledger() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 BEGIN
     IF current_setting('transaction_isolation') = 'read committed' THEN
         WITH taken AS (
             DELETE FROM pgconsole.cache_ledger WHERE ctid = ANY (ARRAY(
-                SELECT ctid FROM pgconsole.cache_ledger WHERE id > NEW.id - 1000 AND id < NEW.id
+                SELECT ctid FROM pgconsole.cache_ledger
+                WHERE id > NEW.id - 1000 AND id < NEW.id AND (used_key IS NULL OR id % 47 <> 0)
                 FOR UPDATE SKIP LOCKED))
             RETURNING *
         )

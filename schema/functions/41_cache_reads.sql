@@ -23,7 +23,19 @@ BEGIN
         HINT = 'hash a long one';
 END $$;
 
--- For clients that count their own reads. Gives the places in `keys` that have a value or are being computed.
+-- For clients that count their own reads: JSON text, or a zero byte and then the bytes, or NULL for a miss.
+-- One value returns a tenth faster than a row.
+CREATE OR REPLACE FUNCTION pgconsole.cache_read_one(wanted text) RETURNS bytea
+LANGUAGE plpgsql STABLE SET enable_seqscan = off AS $$
+DECLARE
+    document text;
+    bytes bytea;
+BEGIN
+    SELECT l.document, l.bytes INTO document, bytes FROM pgconsole.cache_live l WHERE l.key = wanted;
+    RETURN coalesce(convert_to(document, 'UTF8'), decode('00', 'hex') || bytes);
+END $$;
+
+-- Likewise uncounted. Gives the places in `keys` that have a value or are being computed.
 CREATE OR REPLACE FUNCTION pgconsole.cache_read(keys json)
 RETURNS TABLE (place integer, computing boolean, document json, bytes bytea)
 LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
@@ -47,12 +59,8 @@ BEGIN
     SELECT l.document, l.bytes, pgconsole.cache_use_is_stale(l.used_at) INTO document, bytes, stale
     FROM pgconsole.cache_live l WHERE l.key = wanted;
     hit := FOUND;
-    PERFORM pgconsole.cache_count_reads(wanted, hit::integer, (NOT hit)::integer, NOT hit);
-    -- The update locks the row until the transaction ends, so only the transaction's first statement makes
-    -- it: that is every statement in autocommit, and none after a BEGIN.
-    IF stale AND statement_timestamp() - transaction_timestamp() = interval '0' THEN
-        PERFORM pgconsole.cache_mark_used(ARRAY[wanted]);
-    END IF;
+    PERFORM pgconsole.cache_count_reads(wanted, hit::integer, (NOT hit)::integer,
+        CASE WHEN NOT hit THEN 'missed' WHEN stale THEN 'used' END);
 END $$;
 
 -- NULL for a miss; a stored JSON null is 'null'::jsonb.

@@ -66,7 +66,7 @@ BEGIN
     WITH by_point AS (
         SELECT namespace, pgconsole.cache_bin(width, at) AS point, sum(hits) AS hits, sum(misses) AS misses,
             sum(sets) AS sets, sum(deletes) AS deletes, sum(expiries) AS expiries, sum(evictions) AS evictions
-        FROM pgconsole.cache_activity(grain, moment - span) GROUP BY 1, 2
+        FROM pgconsole.cache_activity(grain, moment - span + grain) GROUP BY 1, 2
     ), totals AS (
         SELECT namespace, sum(hits) AS hits, sum(misses) AS misses, sum(sets) AS sets, sum(deletes) AS deletes,
             sum(expiries) AS expiries, sum(evictions) AS evictions,

@@ -2,10 +2,15 @@
 
 -- Moves the ledger into the sizes, the roll-ups and the sample of missed keys. True if it left some.
 CREATE OR REPLACE FUNCTION pgconsole.cache_fold() RETURNS boolean
-LANGUAGE sql AS $$
+LANGUAGE plpgsql AS $$
+DECLARE
+    batch CONSTANT integer := 50000;
+    more boolean;
+    used text[];
+BEGIN
     WITH taken AS (
         DELETE FROM pgconsole.cache_ledger WHERE ctid = ANY (ARRAY(
-            SELECT ctid FROM pgconsole.cache_ledger LIMIT 50000 FOR UPDATE SKIP LOCKED))
+            SELECT ctid FROM pgconsole.cache_ledger LIMIT batch FOR UPDATE SKIP LOCKED))
         RETURNING *
     ), old_sizes AS (
         DELETE FROM pgconsole.cache_namespaces WHERE namespace IN (SELECT namespace FROM taken) RETURNING *
@@ -27,8 +32,10 @@ LANGUAGE sql AS $$
         SELECT max(at), namespace, missed_key FROM taken WHERE missed_key IS NOT NULL GROUP BY namespace, missed_key
         ON CONFLICT (namespace, key) DO UPDATE SET at = excluded.at
     )
-    SELECT count(*) = 50000 FROM taken
-$$;
+    SELECT count(*) = batch, array_agg(used_key) FILTER (WHERE used_key IS NOT NULL) INTO more, used FROM taken;
+    PERFORM pgconsole.cache_mark_used(used);
+    RETURN more;
+END $$;
 
 -- Keys such as "<user id>:profile" would take every name for good. While traffic goes to "(other)", the
 -- quietest small namespaces join it, so that a busy newcomer gets a name and keeps it.
@@ -48,6 +55,9 @@ BEGIN
             AND coalesce(calls, 0) < (SELECT calls FROM traffic WHERE namespace = '(other)')
         ORDER BY coalesce(calls, 0), namespace LIMIT 10
     ) INTO quiet;
+    IF quiet = '{}' THEN
+        RETURN;
+    END IF;
     FOREACH name IN ARRAY quiet LOOP
         UPDATE pgconsole.cache_entries SET namespace = '(other)', writes = 0 WHERE key = ANY (ARRAY(
             SELECT key FROM pgconsole.cache_live WHERE key ^@ (name || ':') AND namespace = name
@@ -113,6 +123,7 @@ DECLARE
     excess bigint;
     expired bigint;
     evicted bigint := 0;
+    unfolded boolean := pgconsole.cache_fold();
 BEGIN
     WITH gone AS (
         DELETE FROM pgconsole.cache_entries WHERE key = ANY (ARRAY(
@@ -127,7 +138,7 @@ BEGIN
         evicted := pgconsole.cache_evict(excess, batch);
         more := evicted = batch;
     END IF;
-    more := pgconsole.cache_fold() OR more;
+    more := more OR unfolded;
     IF pgconsole.cache_namespaces_full() THEN
         PERFORM pgconsole.cache_retire_namespaces();
     END IF;

@@ -40,7 +40,7 @@ BEGIN
     INSERT INTO pgconsole.view_refreshes VALUES (name, started, took)
     ON CONFLICT ON CONSTRAINT view_refreshes_pkey DO UPDATE SET refreshed_at = excluded.refreshed_at, took = excluded.took;
 EXCEPTION
-    WHEN invalid_name OR syntax_error THEN
+    WHEN invalid_name OR syntax_error OR feature_not_supported THEN
         IF name IS NOT NULL THEN
             RAISE;
         END IF;

@@ -41,7 +41,9 @@ CREATE UNLOGGED TABLE pgconsole.cache_ledger (
     entries bigint NOT NULL DEFAULT 0,
     bytes bigint NOT NULL DEFAULT 0,
     namespace text COLLATE "C" NOT NULL,
-    missed_key text COLLATE "C"
+    missed_key text COLLATE "C",
+    -- A key that SQL read and whose used_at is stale. Updating it there would lock it in the reader's transaction.
+    used_key text COLLATE "C"
 );
 
 -- The namespaces that are counted by name. Rows of one name add up: a unique index would make one
