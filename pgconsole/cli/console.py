@@ -1,6 +1,9 @@
 """The console and the demo."""
 
+import signal
 import sys
+import threading
+from typing import Annotated
 
 import typer
 
@@ -15,10 +18,32 @@ def require_terminal(alternative: str) -> None:
         raise Error(f"the console needs a terminal; in a script, use `pgconsole {alternative}`")
 
 
-def open_console(dsn: str | None, *, read_only: bool) -> None:
+def open_console(dsn: str | None, *, read_only: bool = False, greeting: str | None = None) -> None:
     from pgconsole.tui.app import Console
 
     console = Console(dsn, read_only=read_only, actor=actor("console"))
     require_terminal("status")
+    console.greeting = greeting
     console.run()
     raise typer.Exit(console.return_code or 0)
+
+
+@app.command()
+def demo(
+    headless: Annotated[
+        bool, typer.Option("--headless", help="Serve until Ctrl-C, without the console.")
+    ] = False,
+) -> None:
+    """Try everything on a private server with a sample shop."""
+    from pgconsole.demo.run import running_demo
+
+    if not headless:
+        require_terminal("demo --headless")
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: sys.exit(0))
+    print("Starting a private PostgreSQL; it is deleted when the demo ends.", file=sys.stderr)
+    with running_demo() as dsn:
+        print(dsn, flush=True)
+        if headless:
+            threading.Event().wait()
+        open_console(dsn, greeting=f"The demo's DSN: {dsn}")
