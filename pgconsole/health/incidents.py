@@ -159,14 +159,14 @@ def outlook(queue: Queue) -> tuple[str, bool]:
         return ("keeping up" if queue.running or queue.out_per_second >= 0.05 else "idle"), False
     if not queue.slots:
         return "no worker", True
-    if (
-        queue.stuck >= queue.ready + queue.running
-        or 0 < min(queue.limit or queue.slots, queue.slots) <= queue.stuck <= queue.running
-    ):
+    slots = queue.slots if queue.limit is None else min(queue.limit, queue.slots)
+    if min(queue.stuck, queue.running) >= slots:
         return "blocked", True
-    gain = queue.out_per_second - queue.in_per_second
     if (queue.oldest_ready_seconds or 0) < 2:
         return "keeping up", False
+    if queue.stuck >= queue.ready and queue.running < slots:
+        return f"{units.count(queue.stuck)} stuck", True
+    gain = queue.out_per_second - queue.in_per_second
     if gain > 0.05:
         return f"drains in {units.age(max(queue.ready / gain, 1))}", False
-    return ("growing", True) if queue.ready > queue.depth_trend[-2:][0] else ("waiting", False)
+    return ("growing", True) if queue.ready > min(queue.depth_trend[-3:], default=0) else ("waiting", False)

@@ -69,7 +69,7 @@ class Subheader(_Chrome):
         if len(console.siblings) < 2:
             return []
         views = [
-            ["  ", Span(f"▸{pane.NAME}", "key") if pane is type(console.pane) else muted(f" {pane.NAME}")]
+            ["   ", Span(pane.NAME, "view" if pane is type(console.pane) else "muted")]
             for pane in console.siblings
         ]
         return [(justify(views, [hints(("[ ]", "switch view")), " "], width), False)]

@@ -3,7 +3,6 @@
 import asyncio
 import dataclasses
 import itertools
-import time
 from collections.abc import Callable
 
 import psycopg
@@ -16,8 +15,8 @@ from pgconsole.jobs.feed import EVENTS_CHANNEL, Event, seconds_to_next_look
 
 _KEPT = 300
 _ROUTINE = frozenset({"enqueued", "ready", "scheduled", "started", "succeeded"})
-# Under load the feed rests between looks, so that it takes no more than this share of a core.
-_CPU_SHARE = 0.08
+# The busier the queue, the longer the feed rests between looks; a quiet one is followed at once.
+_REST_PER_JOB = 0.001
 _LONGEST_REST = 0.5
 
 
@@ -52,16 +51,13 @@ class Feed:
         return list(reversed(self._entries.values()))
 
     async def follow(self) -> None:
-        quiet_looks, spent = 0, time.process_time()
+        quiet_looks = 0
         try:
             while True:
                 rang = await self._listener.wait_async(seconds_to_next_look(quiet_looks))
                 news = await self._look()
                 quiet_looks = 0 if rang or news else quiet_looks + 1
-                # All the console's work since the last look, which includes drawing it.
-                cost, spent = time.process_time() - spent, time.process_time()
-                if news and len(news) > 3:
-                    await asyncio.sleep(min(cost / _CPU_SHARE, _LONGEST_REST))
+                await asyncio.sleep(min(sum(event.count for event in news) * _REST_PER_JOB, _LONGEST_REST))
         finally:
             self._listener.close()
 

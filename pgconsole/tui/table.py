@@ -1,5 +1,6 @@
 """A list of records whose cursor and marks follow the record, not the line."""
 
+import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
@@ -13,6 +14,7 @@ from pgconsole.tui.text import Line, Span, fit, muted, plain, spans, width_of, w
 
 T = TypeVar("T")
 _GUTTER, _GAP = 2, 2
+_REACTION_SECONDS = 0.7
 _Cells = list[tuple[list[Span], int]]
 
 
@@ -82,6 +84,7 @@ class Table(ScrollingPanel, Generic[T]):
         self._marks: set[Hashable] = set()
         self._natural_widths = [len(column.heading) for column in columns]
         self._index = self._top = 0
+        self._displaced_at = float("-inf")
 
     @property
     def current(self) -> T | None:
@@ -90,6 +93,11 @@ class Table(ScrollingPanel, Generic[T]):
     @property
     def cursor(self) -> int:
         return self._index
+
+    @property
+    def just_displaced(self) -> bool:
+        """The cursor's record vanished so lately that a key pressed now may have been meant for it."""
+        return time.monotonic() - self._displaced_at < _REACTION_SECONDS
 
     @property
     def marked(self) -> list[T]:
@@ -116,12 +124,14 @@ class Table(ScrollingPanel, Generic[T]):
         self._index = max(min(index, len(records) - 1), 0)
         self.content_changed()
         if self._current_key() != previous:
+            if previous is not None:
+                self._displaced_at = time.monotonic()
             self.post_message(self.Highlighted(self))
 
     def reset(self) -> None:
         """Start over, for a list that is about something else."""
         self.show(())
-        self._loaded = False
+        self._loaded, self._displaced_at = False, float("-inf")
         self._natural_widths = [len(column.heading) for column in self.columns]
         self.redraw()
 
@@ -203,6 +213,9 @@ class Table(ScrollingPanel, Generic[T]):
         return rows
 
     def position(self) -> str:
+        if self.has_class("glance") and not self.has_focus:
+            hidden = len(self.records) + self._has_headings - self.body_height
+            return f"{hidden} more" if hidden > 0 and self.records and not self._follows_top else ""
         marked = f"{len(self._marks)} marked" if self._marks else ""
         overflows = len(self.records) + self._has_headings > self.body_height and self.records
         return f"{marked}  {self._index + 1}/{len(self.records)}".strip() if overflows else marked

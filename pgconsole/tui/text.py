@@ -1,6 +1,7 @@
 """Everything that the console draws is made of these spans. Nothing is ever parsed as markup."""
 
 import itertools
+import math
 import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -11,7 +12,19 @@ from rich.cells import cell_len, chop_cells, set_cell_size
 from pgconsole import printable
 
 Tone: TypeAlias = Literal[
-    "plain", "muted", "rule", "strong", "accent", "key", "good", "warn", "bad", "match", "selected", "alarm"
+    "plain",
+    "muted",
+    "rule",
+    "strong",
+    "accent",
+    "key",
+    "good",
+    "warn",
+    "bad",
+    "match",
+    "view",
+    "selected",
+    "alarm",
 ]
 
 
@@ -73,11 +86,10 @@ def hints(*pairs: tuple[str, str]) -> list[Line]:
 
 
 def sparkline(values: Sequence[float | None], top: float | None = None) -> str:
-    """One character a value, scaled from zero to `top` or to the largest."""
+    """One character a value, from zero to `top` or to the largest. Never full height, so that rows stay apart."""
     top = top or max((value or 0 for value in values), default=0) or 1
     return "".join(
-        " " if value is None else _BARS[max(1 + (value > 0), min(round(8 * value / top), 8))]
-        for value in values
+        " " if value is None else _BARS[1 + min(math.ceil(5 * max(value, 0) / top), 5)] for value in values
     )
 
 

@@ -36,6 +36,7 @@ def _palette(name: str, *, dark: bool, **colour: str) -> Palette:
         "strong": Style(color=colour["strong"], bold=True),
         "key": Style(color=colour["accent"], bold=True),
         "match": Style(color=colour["warn"], bold=True, underline=True),
+        "view": Style(color=colour["accent"], bold=True, underline=True),
         "selected": Style(color=colour["page"], bgcolor=colour["accent"], bold=True),
         "alarm": Style(color=colour["page"], bgcolor=colour["bad"], bold=True),
     }
@@ -78,7 +79,8 @@ PLAIN = Palette(
     dict.fromkeys(DARK.tones, Style())
     | dict.fromkeys(("strong", "key", "bad"), Style(bold=True))
     | dict.fromkeys(("selected", "alarm"), Style(reverse=True, bold=True))
-    | {"match": Style(bold=True, underline=True), "rule": Style(dim=True)},
+    | dict.fromkeys(("match", "view"), Style(bold=True, underline=True))
+    | {"rule": Style(dim=True)},
     Style(reverse=True),
     Style(),
 )

@@ -66,6 +66,7 @@ DJANGO = """
 import contextlib, sys
 import pgconsole
 pg = pgconsole.Client({dsn!r})
+psycopg = sys.modules["psycopg"]
 if {driver!r} == "psycopg2":
     sys.modules["psycopg"] = None  # Django prefers psycopg 3 where it can import it.
 import django
@@ -74,6 +75,7 @@ settings.configure(DATABASES={{"default": {database!r}}})
 django.setup()
 from django.db import connection, transaction
 connection.ensure_connection()
+sys.modules["psycopg"] = psycopg
 assert type(connection.connection).__module__.split(".")[0] == {driver!r}
 with contextlib.suppress(KeyError), transaction.atomic():
     pg.jobs.enqueue("lost", conn=connection)

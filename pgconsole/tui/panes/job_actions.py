@@ -17,6 +17,7 @@ from pgconsole.jobs.secrets import MASK, mask
 from pgconsole.tui.dialogs import Field, Form, Page, Values
 from pgconsole.tui.pane import Pane, flow
 from pgconsole.tui.panes.job_text import code
+from pgconsole.tui.table import Table
 from pgconsole.tui.text import Line, Span, muted
 
 RETRY = Binding("r", "retry", "retry")
@@ -102,6 +103,7 @@ class JobActions(Pane):
 
     @flow
     async def retry(self, selection: JobFilter | None) -> None:
+        unsure = isinstance(focused := self.app.focused, Table) and focused.just_displaced
         target = await self._target(selection)
         question, detail = f"Retry {target.name}?", [*target.summary, *_still_running(target)]
         spread: float | None = None
@@ -115,7 +117,9 @@ class JobActions(Pane):
             if not (answer := await self.ask(form)):
                 return
             spread = answer[0]
-        elif (target.count > 1 or target.running) and not await self.confirm(question, detail, "Retry"):
+        elif (target.count > 1 or target.running or unsure) and not await self.confirm(
+            question, detail, "Retry"
+        ):
             return
         await self._retry(target, spread=spread)
 

@@ -107,7 +107,8 @@ def _attempt(error: JobError) -> list[Line]:
 
 def code(traceback: str) -> list[Line]:
     """A traceback or a stack, with the places quieter than the code."""
-    spans = [line for line in paragraph(traceback) if isinstance(line, Span)]
+    # Python's ^^^ markers point at nothing once a line has been wrapped.
+    spans = [line for line in paragraph(traceback) if isinstance(line, Span) and line.text.strip(" ~^")]
     return [
         muted(span.text) if span.text.lstrip().startswith(("File ", "Traceback ")) else span for span in spans
     ]

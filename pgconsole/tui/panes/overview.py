@@ -29,7 +29,7 @@ from pgconsole.tui.text import Line, Span, Tone, muted, sparkline
 _CHART_SECONDS, _CHART_POINTS = 120, 60
 _HEALTH_EVERY_SECONDS = 15
 _EVENTS_SHOWN = 200
-_QUEUES_WORTH_SORTING = 8
+_SHOWN_ON_REQUEST = ("started", "ready")  # Every job does both.
 _KEYS = {"r": "retry", "e": "edit", "c": "cancel", "S": "stack", "p": "pause", "x": "terminate"}
 
 
@@ -106,8 +106,10 @@ class Overview(JobActions):
         self._show_events()
         status = self._status = await self.pg.status()
         queues = status.queues
-        if len(queues) > _QUEUES_WORTH_SORTING:  # Only the first few are in view.
-            queues = sorted(queues, key=lambda q: (not q.stuck, not q.ready, not q.failed))
+        if len(queues) > self.queues.body_height - 1 > 0:  # Only the first few are in view.
+            queues = sorted(
+                queues, key=lambda q: (not q.stuck, not q.failed, not any(q.depth_trend), not q.succeeded)
+            )
         lists: dict[str, tuple[Table[Any], list[Any]]] = {
             "queues": (self.queues, queues),
             "workers": (self.worker_list, status.workers),
@@ -176,6 +178,8 @@ class Overview(JobActions):
                 for e in entries
                 if all(w in f"{e.kind} {e.queue}/{e.task} {e.detail or ''}".lower() for w in words)
             ]
+        else:
+            entries = [entry for entry in entries if entry.kind not in _SHOWN_ON_REQUEST]
         self.events.show_problem(self.console.feed.problem)
         self.events.retitle(note="" if self._frozen is None else Span("paused; f resumes", "warn"))
         self.events.show(entries[:_EVENTS_SHOWN])
