@@ -26,7 +26,7 @@ CREATE TABLE pgconsole.jobs (
     worker text,
     timeout interval,
     unique_key text COLLATE "C",
-    -- {"done": 3, "total": 10, "message": "…"}; the last two may be null.
+    -- {"done": 3, "total": 10, "message": "resizing"}; the last two may be null.
     progress jsonb,
     -- [{"attempt", "at", "worker", "type", "message", "traceback"}], oldest first; the last is repeated below.
     errors jsonb NOT NULL DEFAULT '[]',

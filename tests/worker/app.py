@@ -27,6 +27,12 @@ def echo(value=None):
     return value
 
 
+@pg.schedules.cron("0 3 1 1 *")
+@pg.task(queue="yearly")
+def report():
+    pass
+
+
 @pg.task(max_attempts=1)
 def broken():
     raise ValueError("no \x1b[31m good")

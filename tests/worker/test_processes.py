@@ -133,6 +133,14 @@ def test_restart_and_drain_on_request(pg, spawn, sql, reaches):
     assert process.wait(30) == 0
 
 
+def test_two_workers_fire_a_schedule_once(pg, spawn, sql):
+    spawn("--processes", 2)
+    eventually(lambda: len(pg.workers.list()) == 2 and pg.schedules.list())
+    sql("UPDATE pgconsole.schedules SET next_at = now() + interval '2 s'")
+    eventually(lambda: sql("SELECT 1 FROM pgconsole.finished_jobs"))
+    assert sql("SELECT task, queue FROM pgconsole.all_jobs") == [("report", "yearly")]
+
+
 def test_ctrl_c_reaches_a_supervised_worker_twice_and_still_drains(pg, spawn, sql):
     job = pg.jobs.enqueue("wait_at_gate")
     supervisor = spawn("--processes", 1, "--lease", 2)
