@@ -31,7 +31,8 @@ WORKERS = (("plain", 200), ("transactional", 10), ("plain", 200), ("transactiona
 
 class FaultRun:
     def __init__(self, server: PrivateServer, dsn: str, folder: Path, seed: int = 0) -> None:
-        self.server, self.dsn, self.runs_file = server, dsn, folder / "runs"
+        self.server, self.dsn = server, dsn
+        self.runs_file, self.log_file = folder / "runs", folder / "log"
         self.pg = Client(dsn)
         self.random = random.Random(seed)
         self.workers: list[subprocess.Popen[bytes]] = []
@@ -48,28 +49,30 @@ class FaultRun:
     def wait_for(self, query: str, *params: object) -> None:
         deadline = time.monotonic() + 60
         while not self.sql(query, *params):
-            assert time.monotonic() < deadline, f"never came true: {query}"
+            if time.monotonic() > deadline or any(worker.poll() is not None for worker in self.workers):
+                raise AssertionError(f"never came true: {query}\n{self.log_file.read_text()[-5000:]}")
             time.sleep(0.05)
 
     def start_worker(self, queue: str, slots: int) -> subprocess.Popen[bytes]:
-        command = f"-m pgconsole worker benchmarks.faults_app:pg -q {queue} -c {slots} --lease {LEASE}"
-        return subprocess.Popen(
-            [sys.executable, *command.split()],
-            env=os.environ | {"PGCONSOLE_DSN": self.dsn, "FAULTS_RUNS": str(self.runs_file)},
-            cwd=Path(__file__).parents[1],
-            stderr=subprocess.DEVNULL,
-        )
+        command = f"-m pgconsole worker benchmarks.faults_app:pg -q {queue} -c {slots} --lease {LEASE} --quiet"
+        with self.log_file.open("a") as log:
+            return subprocess.Popen(
+                [sys.executable, *command.split()],
+                env=os.environ | {"PGCONSOLE_DSN": self.dsn, "FAULTS_RUNS": str(self.runs_file)},
+                cwd=Path(__file__).parents[1],
+                stderr=log,
+            )
 
     def wait_for_workers(self) -> None:
         for worker in self.workers:
-            self.wait_for("SELECT FROM pgconsole.workers WHERE pid = %s AND state = 'running'", worker.pid)
+            self.wait_for("SELECT 1 FROM pgconsole.workers WHERE pid = %s AND state = 'running'", worker.pid)
 
     def catch_busy(self) -> int:
         """Stop the next victim at a moment when it holds jobs, and give its place."""
         self.turn += 1
         victim = self.workers[self.turn % 2]
         self.harmed.add(victim.pid)
-        holding = "SELECT FROM pgconsole.jobs WHERE state = 'running' AND worker LIKE %s LIMIT 1"
+        holding = "SELECT 1 FROM pgconsole.jobs WHERE state = 'running' AND worker LIKE %s LIMIT 1"
         for _ in range(200):
             victim.send_signal(signal.SIGSTOP)
             if self.sql(holding, f"%:{victim.pid}"):
@@ -88,7 +91,7 @@ class FaultRun:
 
     def freeze(self) -> None:
         victim = self.workers[self.catch_busy()]
-        self.wait_for("SELECT FROM pgconsole.workers WHERE pid = %s AND state = 'lost'", victim.pid)
+        self.wait_for("SELECT 1 FROM pgconsole.workers WHERE pid = %s AND state = 'lost'", victim.pid)
         victim.send_signal(signal.SIGCONT)
 
     def cut(self) -> None:
@@ -138,7 +141,7 @@ class FaultRun:
                     time.sleep(self.random.uniform(0, seconds_each / 2))
                     fault()
                 self.seen[fault.__name__] += 1
-            self.wait_for("SELECT WHERE NOT EXISTS (SELECT FROM pgconsole.jobs)")
+            self.wait_for("SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM pgconsole.jobs)")
             return self.check()
         finally:
             for worker in self.workers:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import psycopg
 
 from pgconsole.db.borrowed import run_borrowed, run_borrowed_async
-from pgconsole.db.database import Database, _options
+from pgconsole.db.database import Database
 from pgconsole.jobs.worker import protocol
 from pgconsole.jobs.worker.run import Run
 
@@ -34,9 +34,7 @@ class Transactions:
             _give_back(self._idle, connection, run)
 
     async def run_async(self, run: Run, call: Callable[[], Any]) -> None:
-        connection = run.connection = _take(self._idle_async) or await psycopg.AsyncConnection.connect(
-            autocommit=True, prepare_threshold=None, **_options(self._database.dsn)
-        )
+        connection = run.connection = _take(self._idle_async) or await self._database.connect_async()
         try:
             async with connection.transaction():
                 run.returned(await call())
