@@ -25,7 +25,7 @@ class AuditEntry:
 
     @property
     def detail(self) -> str:
-        return " ".join(f"{name}={value}" for name, value in self.arguments.items())
+        return " ".join(f"{name}={value}" for name, value in self.arguments.items() if name != "seen_at")
 
 
 def read_audit(

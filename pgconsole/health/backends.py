@@ -1,7 +1,7 @@
 """PostgreSQL's sessions, and who blocks whom."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -38,7 +38,7 @@ class Backend:
     depth: int = 0
     """How far down a chain of waits it is."""
     blocks: int = 0
-    """For the head of a chain, how many sessions wait behind it."""
+    """How many sessions are listed beneath it."""
 
     @property
     def who(self) -> str:
@@ -101,16 +101,20 @@ def _in_chains(backends: Sequence[Backend]) -> list[Backend]:
         waiters[first.pid if first else None].append(backend)
     placed: set[int] = set()
 
-    def chain(head: Backend) -> Iterator[Backend]:
-        pending = [(head, 0)]
+    def chain(head: Backend) -> list[Backend]:
+        members, pending = [], [(head, 0)]
         while pending:
             backend, depth = pending.pop()
             if backend.pid not in placed:
                 placed.add(backend.pid)
-                yield replace(backend, depth=depth)
+                members.append((backend, depth))
                 pending += [(waiter, depth + 1) for waiter in reversed(waiters[backend.pid])]
+        sizes: Counter[int] = Counter()
+        for backend, _ in reversed(members):
+            sizes[backend.pid] = 1 + sum(sizes[waiter.pid] for waiter in waiters[backend.pid])
+        return [replace(backend, depth=depth, blocks=sizes[backend.pid] - 1) for backend, depth in members]
 
     # What no head leads to is in a deadlock, which PostgreSQL is about to break.
-    chains = [members for head in (*waiters[None], *backends) if (members := list(chain(head)))]
+    chains = [members for head in (*waiters[None], *backends) if (members := chain(head))]
     chains.sort(key=lambda c: (-len(c), c[0].state == "idle", -(c[0].transaction_seconds or 0), c[0].pid))
-    return [backend for head, *rest in chains for backend in (replace(head, blocks=len(rest)), *rest)]
+    return [backend for members in chains for backend in members]

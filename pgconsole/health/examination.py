@@ -52,11 +52,11 @@ class Examination:
         self.context = context
         self._known: dict[object, Any] = {}
 
-    def once(self, read: Callable[[], Work[T]]) -> Steps[T]:
-        """The result of `read()`, or its failure, fetched for the first check that asks."""
+    def once(self, read: Callable[[Api[Any]], Work[T]]) -> Steps[T]:
+        """The result of `read`, or its failure, fetched for the first check that asks."""
         if read not in self._known:
             try:
-                self._known[read] = yield from read()
+                self._known[read] = yield from read(self.api)
             except (Error, psycopg.Error) as error:
                 self._known[read] = error
         known: T | Exception = self._known[read]

@@ -45,6 +45,7 @@ class Share:
 class CostlyStatement:
     id: str
     part: str | None
+    """The primitive that it calls, if any."""
     role: str
     calls: int
     seconds: float

@@ -13,6 +13,7 @@ from pgconsole.errors import Error, SchemaError, Unavailable
 from pgconsole.health.checks import CHECKS
 from pgconsole.health.examination import examine, impatient
 from pgconsole.health.headroom import read_shares
+from pgconsole.health.incidents import INCIDENT_CHECKS
 from pgconsole.health.primitive_checks import read_cache
 from pgconsole.jobs.queues import Queues
 from pgconsole.jobs.workers import Workers
@@ -123,7 +124,8 @@ def _headroom(api: Api[Any]) -> Steps[list[Metric]]:
 def read_metrics(api: Api[Any]) -> Steps[list[Metric]]:
     diagnosis = yield from examine(api, CHECKS)
     # Zeros too, so that an alert sees a problem end.
-    found = Counter({(check.name, severity): 0 for check in CHECKS for severity in ("problem", "warning")})
+    names = sorted({check.name for check in CHECKS} - {"jobs"} | INCIDENT_CHECKS)
+    found = Counter({(name, severity): 0 for name in names for severity in ("problem", "warning")})
     found.update((problem.check, problem.severity) for problem in diagnosis.problems)
     skipped = {skipped.check for skipped in diagnosis.skipped}
     metrics = [

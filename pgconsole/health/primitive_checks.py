@@ -1,58 +1,72 @@
-"""Checks of the queue, the cache, the limiter and search that look at how things have gone over time."""
+"""Checks of the queue, the cache, the limiter and search."""
 
 import shlex
+from typing import Any
 
 from pgconsole import units
 from pgconsole.cache.figures import NamespaceStats
-from pgconsole.db.work import Statement, each
+from pgconsole.db.api import Api
+from pgconsole.db.work import Statement, Steps, each
 from pgconsole.health.examination import Examination, Findings
+from pgconsole.health.incidents import incidents, outlook
 from pgconsole.health.problem import Problem
+from pgconsole.jobs.api import Jobs
 from pgconsole.jobs.filter import JobFilter
 from pgconsole.jobs.queues import Queue, Queues
 from pgconsole.jobs.schedules import Schedules
+from pgconsole.jobs.workers import Workers
 from pgconsole.limits.api import Limits
 from pgconsole.search.api import Search
+from pgconsole.status import Status
 
 _TREND_POINTS_IN_A_MINUTE = 6
 _SCHEDULE_GRACE_SECONDS = 60
 
 
+def _read_status(api: Api[Any]) -> Steps[Status]:
+    """The queue's part of `pg.status()`."""
+    return Status(
+        queues=(yield from Queues.list.work(api)),
+        workers=(yield from Workers.list.work(api)),
+        stuck=(yield from Jobs.stuck.work(api)),
+        failures=(yield from Jobs.recent_failures.work(api)),
+        hot_keys=[],
+        cache=[],
+        unavailable={},
+    )
+
+
+def jobs(examination: Examination) -> Findings:
+    return incidents((yield from examination.once(_read_status)))
+
+
 def backlog(examination: Examination) -> Findings:
-    queues = yield from Queues.list.work(examination.api)
-    late = [
-        queue
-        for queue in queues
-        if queue.ready and (queue.oldest_ready_seconds or 0) >= examination.context.queue_wait
+    queues = (yield from examination.once(_read_status)).queues
+    return [
+        _backlog_of(queue)
+        for queue in sorted(queues, key=lambda queue: -(queue.oldest_ready_seconds or 0))
+        if queue.ready
+        and (queue.oldest_ready_seconds or 0) >= examination.context.queue_wait
+        # These causes are reported as such.
+        and not queue.paused_tasks
+        and outlook(queue)[0] not in ("paused", "no worker", "blocked")
     ]
-    late.sort(key=lambda queue: -(queue.oldest_ready_seconds or 0))
-    return [_backlog_of(queue) for queue in late if not _has_a_plainer_cause(queue)]
-
-
-def _has_a_plainer_cause(queue: Queue) -> bool:
-    """A pause, a missing worker and stuck jobs are reported as such."""
-    stuck = queue.stuck >= queue.ready or (queue.stuck > 0 and not queue.out_per_second)
-    return queue.paused or bool(queue.paused_tasks) or not queue.slots or stuck
 
 
 def _backlog_of(queue: Queue) -> Problem:
-    a_minute_ago = queue.depth_trend[-1 - _TREND_POINTS_IN_A_MINUTE]
-    surplus = queue.out_per_second - queue.in_per_second
-    growing = surplus < 0 and queue.ready > a_minute_ago
-    if growing:
-        outlook = f"growing, up {units.count(queue.ready - a_minute_ago)} in a minute"
-    else:
-        outlook = f"drains in {units.age(queue.ready / surplus)}" if surplus > 0 else "not shrinking"
+    heading, growing = outlook(queue)
     name = shlex.quote(queue.name)
     capped = queue.limit is not None and queue.limit < queue.slots and queue.running >= queue.limit
     return Problem(
         "backlog",
         "problem" if growing else "warning",
         queue.name,
-        f"{units.count(queue.ready)} ready, the oldest for {units.age(queue.oldest_ready_seconds)}; {outlook}",
-        f"Raise its cap of {queue.limit}: pgconsole queues limit {name} N"
+        f"{units.count(queue.ready)} ready, the oldest for {units.age(queue.oldest_ready_seconds)}; {heading}",
+        f"Raise its cap of {queue.limit}: `pgconsole queues limit {name} N`"
         if capped
-        else f"Add workers, or raise --concurrency: pgconsole worker APP --queue {name}",
+        else f"Add workers, or raise --concurrency: `pgconsole worker APP --queue {name}`",
         (
+            f"{queue.depth_trend[-1 - _TREND_POINTS_IN_A_MINUTE]:,} were ready a minute ago",
             f"{units.rate(queue.in_per_second)} jobs a second arrive and {units.rate(queue.out_per_second)} finish",
             f"{queue.running:,} are running, on workers with {units.plural(queue.slots, 'slot')}",
         ),
@@ -69,20 +83,21 @@ def failure_rate(examination: Examination) -> Findings:
         # Three times the usual share; where that is already high, halfway from it to every attempt.
         if failed < 10 or share < max(0.1, min(3 * usual, (1 + usual) / 2)) or share - usual < 0.05:
             continue
-        jobs = str(JobFilter(queue=queue))
         problems.append(
             Problem(
-                "failure_rate",
+                "failure rate",
                 "problem" if share >= 0.5 else "warning",
                 queue,
                 f"{units.percent(share)} of attempts failed in the last 5m"
                 + (f", up from {units.percent(usual)}" if ended_before else ""),
-                f"Read the errors; while a service that it needs is down: pgconsole queues pause {shlex.quote(queue)}",
+                f"Read the errors; while a service that it needs is down: `pgconsole queues pause {shlex.quote(queue)}`",
                 (
                     f"{failed:,} of {ended:,} attempts failed in the last five minutes",
-                    f"{failed_before:,} of {ended_before:,} did in the hour before",
+                    f"{failed_before:,} of {ended_before:,} did in the hour before"
+                    if ended_before
+                    else "the queue ran nothing in the hour before",
                 ),
-                jobs=jobs,
+                jobs=str(JobFilter(queue=queue)),
                 queue=queue,
             )
         )
@@ -122,7 +137,7 @@ def sweep(examination: Examination) -> Findings:
             "warning",
             "sweep",
             f"overdue: it last ran {units.age(overdue[0][1])} ago",
-            "Run pgconsole sweep, which shows any error. A worker, or a client with sweep=True, keeps it going",
+            "Run `pgconsole sweep`, which shows any error. A worker, or a client with sweep=True, keeps it going",
             (
                 "until it runs, lost jobs are not rescued and nothing that has expired is deleted",
                 *(
@@ -145,14 +160,14 @@ def hit_ratio(examination: Examination) -> Findings:
         if now is None or earlier is None or earlier - now < 0.2 or cache.reads_per_second < 2:
             continue
         causes = {
-            "Entries are being evicted; raise the budget: pgconsole config cache_budget SIZE": cache.evictions,
+            "Entries are being evicted; raise the budget: `pgconsole config cache_budget SIZE`": cache.evictions,
             "Find what deletes its entries, such as a deploy that clears them": cache.deletes,
             "Its entries are expiring; lengthen their ttl": cache.expiries,
         }
         fix, lost = max(causes.items(), key=lambda cause: cause[1])
         problems.append(
             Problem(
-                "hit_ratio",
+                "hit ratio",
                 "problem" if earlier - now >= 0.4 and cache.misses_per_second >= 50 else "warning",
                 cache.namespace,
                 f"the hit ratio fell from {units.percent(earlier)} to {units.percent(now)}",
@@ -172,7 +187,7 @@ def hit_ratio(examination: Examination) -> Findings:
 def proxy_address(examination: Examination) -> Findings:
     return [
         Problem(
-            "proxy_address",
+            "proxy address",
             "warning",
             suspect.policy,
             f"the limiter sees only {', '.join(suspect.addresses)}, so all visitors may share one quota",
@@ -188,11 +203,11 @@ def proxy_address(examination: Examination) -> Findings:
 def search_indexes(examination: Examination) -> Findings:
     return [
         Problem(
-            "search_indexes",
+            "search indexes",
             "problem",
             index.name,
             f"the search index is out of step: {index.problem}",
-            f"pgconsole search rebuild {shlex.quote(index.name)}, or detach it if its table is gone",
+            f"Run `pgconsole search rebuild {shlex.quote(index.name)}`, or detach it if its table is gone",
             (f"it follows {index.table}",),
         )
         for index in (yield from Search.indexes.work(examination.api))

@@ -25,18 +25,22 @@ class _Holder:
     database: str | None
 
 
-def _read_holders() -> Statement[list[_Holder]]:
+def _read_backends(_: object) -> Statement[list[Backend]]:
+    return read_backends()
+
+
+def _read_holders(_: object) -> Statement[list[_Holder]]:
     return Statement("SELECT * FROM pgconsole.health_holders()", (), each(_Holder))
 
 
 def _how_to_end(backend: Backend) -> str:
     if backend.state == "active":
-        return f"Let it finish, or stop its statement: pgconsole backends cancel {backend.pid}"
-    return f"Have its client commit, or end it and roll its work back: pgconsole backends terminate {backend.pid}"
+        return f"Let it finish, or stop its statement: `pgconsole backends cancel {backend.pid}`"
+    return f"Have its client commit, or end it and roll its work back: `pgconsole backends terminate {backend.pid}`"
 
 
 def blocking(examination: Examination) -> Findings:
-    backends = yield from examination.once(read_backends)
+    backends = yield from examination.once(_read_backends)
     problems = []
     for index, head in enumerate(backends):
         if head.depth:
@@ -93,10 +97,11 @@ def _cannot_remove(lag: int) -> str:
 
 def old_transactions(examination: Examination) -> Findings:
     context = examination.context
-    backends = yield from examination.once(read_backends)
-    # Autovacuum's own ANALYZE is nobody's to end.
-    holders = [b for b in backends if b.vacuum_lag is not None and b.kind != "autovacuum worker"]
-    # Every snapshot inherits the lag of the oldest writer, so a hidden session may be only a bystander.
+    backends = yield from examination.once(_read_backends)
+    # Autovacuum's own ANALYZE is nobody's to end, and a session that is blocked is a victim.
+    holders = [
+        b for b in backends if b.vacuum_lag is not None and b.kind != "autovacuum worker" and not b.lock
+    ]
     holders.sort(key=lambda backend: (-(backend.vacuum_lag or 0), -(backend.transaction_seconds or 0)))
     findings: list[Problem | Skipped] = []
     for backend in holders:
@@ -106,7 +111,7 @@ def old_transactions(examination: Examination) -> Findings:
             extent = f"by {units.count(lag)} transactions" if seconds is None else f"for {units.age(seconds)}"
             findings.append(
                 Problem(
-                    "old_transactions",
+                    "old transactions",
                     severity,
                     "postgres",
                     f"{'a standby behind ' if standby else ''}backend {backend.pid} has held vacuum back {extent}",
@@ -122,7 +127,7 @@ def old_transactions(examination: Examination) -> Findings:
         if holder.kind == "prepared" and (severity := _harm(context, holder.seconds, lag)):
             findings.append(
                 Problem(
-                    "old_transactions",
+                    "old transactions",
                     severity,
                     "postgres",
                     f"prepared transaction {holder.quoted} has held vacuum back for {units.age(holder.seconds)}",
@@ -135,7 +140,7 @@ def old_transactions(examination: Examination) -> Findings:
         reason = (
             f"cannot see how old other roles' transactions are; GRANT pg_read_all_stats TO {context.role}"
         )
-        findings.append(Skipped("old_transactions", reason))
+        findings.append(Skipped("old transactions", reason))
     return findings
 
 
@@ -154,7 +159,7 @@ def replication_slots(examination: Examination) -> Findings:
         )
         problems.append(
             Problem(
-                "replication_slots",
+                "replication slots",
                 "problem" if lag >= examination.context.transaction_lag else "warning",
                 "postgres",
                 f"{'' if slot.active else 'inactive '}replication slot {slot.name} {harm}",
@@ -184,7 +189,7 @@ def connections(examination: Examination) -> Findings:
             continue
         users = Counter(
             f"{backend.who}, {backend.state or 'state hidden'}"
-            for backend in (yield from examination.once(read_backends))
+            for backend in (yield from examination.once(_read_backends))
             if backend.role and name in (None, backend.database if scope == "database" else backend.role)
         )
         problems.append(
@@ -206,14 +211,14 @@ def notify_queue(examination: Examination) -> Findings:
     # Listeners that keep up leave it empty. Half a percent is 40 MB of unread notifications.
     if usage < 0.005:
         return []
-    backends = yield from examination.once(read_backends)
+    backends = yield from examination.once(_read_backends)
     oldest = max(backends, key=lambda backend: backend.transaction_seconds or 0, default=None)
     suspect = (
         ("the oldest open transaction:", *oldest.describe()) if oldest and oldest.transaction_seconds else ()
     )
     return [
         Problem(
-            "notify_queue",
+            "notify queue",
             "problem" if usage >= 0.25 else "warning",
             "postgres",
             f"the NOTIFY queue is {usage:.1%} full",

@@ -37,7 +37,7 @@ def dead_rows(examination: Examination) -> Findings:
             continue
         problems.append(
             Problem(
-                "dead_rows",
+                "dead rows",
                 "problem" if table.dead > max(table.live, 1_000_000) else "warning",
                 table.name,
                 f"{units.count(table.dead)} dead rows, and {cause}",
@@ -55,7 +55,7 @@ def invalid_indexes(examination: Examination) -> Findings:
     rows = yield from Statement("SELECT * FROM pgconsole.health_invalid_indexes()", (), list)
     return [
         Problem(
-            "invalid_indexes",
+            "invalid indexes",
             "warning",
             table,
             f"index {name} is invalid",
@@ -74,7 +74,7 @@ def unused_indexes(examination: Examination) -> Findings:
     rows = yield from Statement("SELECT * FROM pgconsole.health_unread_indexes()", (), list)
     return [
         Problem(
-            "unused_indexes",
+            "unused indexes",
             "warning",
             table,
             f"index {name} ({units.size(size)}) has not been read in {units.age(seconds)}",

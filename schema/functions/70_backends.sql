@@ -18,6 +18,10 @@ CREATE OR REPLACE FUNCTION pgconsole.backends() RETURNS TABLE (
         FROM pg_locks l JOIN pg_stat_activity a USING (pid)
         WHERE NOT l.granted
         ORDER BY 1, 2
+    ), writers (xid) AS MATERIALIZED (
+        SELECT backend_xid FROM pg_stat_activity WHERE backend_xid IS NOT NULL
+        UNION ALL
+        SELECT transaction FROM pg_prepared_xacts
     )
     SELECT a.pid, a.usename::text, a.datname::text, a.application_name, host(a.client_addr), a.backend_type, a.state,
         a.wait_event_type || ': ' || a.wait_event,
@@ -26,10 +30,12 @@ CREATE OR REPLACE FUNCTION pgconsole.backends() RETURNS TABLE (
         extract(epoch FROM statement_timestamp() - a.state_change)::float8,
         w.lock, extract(epoch FROM statement_timestamp() - w.waitstart)::float8,
         CASE WHEN w.pid IS NULL THEN '{}' ELSE ARRAY(SELECT DISTINCT unnest(pg_blocking_pids(a.pid)) ORDER BY 1) END,
-        -- A snapshot counts in its own database only. A transaction that has written is part of everybody's snapshot.
+        -- A snapshot counts in its own database only. Even the newest reaches back to the oldest open writer in any
+        -- database, so that much of the lag is put down to the writer.
         CASE WHEN a.pid NOT IN (SELECT v.pid FROM pg_stat_progress_vacuum v) THEN greatest(
             age(a.backend_xid),
-            CASE WHEN a.datname IS NULL OR a.datname = current_database() THEN age(a.backend_xmin) END
+            CASE WHEN (a.datname IS NULL OR a.datname = current_database()) AND a.backend_xmin NOT IN (TABLE writers)
+                THEN age(a.backend_xmin) END
         ) END,
         a.datname IS NOT DISTINCT FROM current_database(), a.backend_start IS NULL, statement_timestamp()
     FROM pg_stat_activity a LEFT JOIN waits w USING (pid)

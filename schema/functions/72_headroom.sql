@@ -1,31 +1,27 @@
 -- Which primitive a table or a statement belongs to, by the name of the first pgconsole object in it.
 CREATE OR REPLACE FUNCTION pgconsole.health_part(name text) RETURNS text LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE
-        WHEN name IS NULL THEN 'everything else'
+        WHEN name ^@ 'health_' THEN 'everything else'
         WHEN name ^@ 'limit_' AND name <> 'limit_queue' THEN 'limiter'
         WHEN name ^@ 'cache_' THEN 'cache'
         WHEN name ^@ 'search' THEN 'search'
-        WHEN name ~ '^(health_|sweep|setting|schema_version|audit_log|role_grants|view_refreshes|backends|plan_)'
-            THEN 'everything else'
-        ELSE 'queue'
+        WHEN name ~ 'job|queue|task|worker|schedule|stack|heartbeat|claim|_runs|progress|fail|pause|resume' THEN 'queue'
+        ELSE 'everything else'
     END
 $$;
 
 CREATE OR REPLACE FUNCTION pgconsole.health_counters() RETURNS TABLE (part text, writes bigint, pages bigint, pages_hit bigint)
-LANGUAGE sql SET jit = off SET search_path = pg_catalog, pg_temp SET stats_fetch_consistency = none AS $$
-    WITH ours AS (
-        SELECT pgconsole.health_part(t.relname) AS part, stored.oid
-        FROM pg_class t, LATERAL (
-            SELECT t.oid UNION ALL SELECT t.reltoastrelid
-            UNION ALL SELECT i.indexrelid FROM pg_index i WHERE i.indrelid IN (t.oid, t.reltoastrelid)
-        ) stored
-        WHERE t.relnamespace = 'pgconsole'::regnamespace AND t.relkind = 'r'
+LANGUAGE sql SET jit = off SET search_path = pg_catalog, pg_temp SET stats_fetch_consistency = none
+SET enable_nestloop = off AS $$
+    WITH ours AS MATERIALIZED (
+        SELECT pgconsole.health_part(t.relname) AS part, unnest(ARRAY[t.oid, t.reltoastrelid]) AS oid
+        FROM pg_class t WHERE t.relnamespace = 'pgconsole'::regnamespace AND t.relkind = 'r'
     )
     SELECT coalesce(o.part, pgconsole.health_part(NULL)),
         coalesce(sum(pg_stat_get_tuples_inserted(c.oid) + pg_stat_get_tuples_updated(c.oid) + pg_stat_get_tuples_deleted(c.oid))
             FILTER (WHERE c.relkind IN ('r', 'm')), 0)::bigint,
         sum(pg_stat_get_blocks_fetched(c.oid))::bigint, sum(pg_stat_get_blocks_hit(c.oid))::bigint
-    FROM pg_class c LEFT JOIN ours o USING (oid)
+    FROM pg_class c LEFT JOIN pg_index i ON i.indexrelid = c.oid LEFT JOIN ours o ON o.oid = coalesce(i.indrelid, c.oid)
     -- Objects numbered below 16384 came with PostgreSQL.
     WHERE c.relkind IN ('r', 'm', 't', 'i') AND c.oid >= 16384
     GROUP BY 1
@@ -75,7 +71,7 @@ BEGIN
     END IF;
     RETURN QUERY EXECUTE format($query$
         SELECT concat(s.userid, ':', coalesce(s.queryid::text, 'hidden ' || s.place)),
-            CASE WHEN s.queryid IS NOT NULL THEN pgconsole.health_part(substring(s.query FROM 'pgconsole\.(\w+)')) END,
+            nullif(pgconsole.health_part(substring(s.query FROM 'pgconsole\.(\w+)')), pgconsole.health_part(NULL)),
             pg_get_userbyid(s.userid)::text, s.calls, s.total_exec_time / 1000, s.share, s.rows,
             CASE WHEN s.queryid IS NOT NULL THEN left(s.query, 10000) END
         FROM (

@@ -1,6 +1,8 @@
 import pytest
 
 from pgconsole import Client
+from pgconsole.tui.panes import health_problems
+from pgconsole.tui.tabs import TABS
 from tests.tui.driver import open_console
 
 
@@ -94,3 +96,17 @@ async def test_the_audit_log_goes_on_past_its_first_page_and_filters(dsn):
         await console.filter("q007")
         await console.see("queue=q007")
         assert "queue=q008" not in console.text
+
+
+async def test_enter_leads_from_a_problem_to_its_jobs(dsn, pg, conn):
+    pg.jobs.enqueue("render_invoice", queue="mail")
+    conn.execute("UPDATE pgconsole.jobs SET run_at = run_at - interval '3 minutes'")
+    async with open_console(dsn) as console:
+        await console.press("7")
+        await console.see("no worker", "enter open Jobs")
+        await console.press("enter")
+        await console.see("render_invoice", "queue:mail")
+
+
+def test_every_view_that_a_problem_leads_to_exists():
+    assert set(health_problems._VIEWS.values()) <= {view.NAME for views in TABS.values() for view in views}

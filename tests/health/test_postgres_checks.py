@@ -52,7 +52,11 @@ def test_the_head_of_a_chain_of_waits_is_named_and_can_be_terminated(pg, conn, s
     assert (problem.check, problem.severity, problem.backend) == ("blocking", "problem", head)
     assert "(idle in transaction) blocks 2 sessions" in problem.summary
     assert "for public.orders: ALTER TABLE orders ADD note text" in "\n".join(problem.evidence)
-    assert [(b.pid, b.depth) for b in pg.health.backends()[:3]] == [(head, 0), (migration, 1), (reader, 2)]
+    assert [(b.pid, b.depth, b.blocks) for b in pg.health.backends()[:3]] == [
+        (head, 0, 2),
+        (migration, 1, 1),
+        (reader, 2, 0),
+    ]
     assert f"fix: {problem.fix}" in cli("doctor", status=1).stdout
     assert f"└ {migration}" in cli("backends", "list").stdout
 
@@ -97,7 +101,7 @@ def test_an_old_snapshot_warns_and_becomes_a_problem_as_work_piles_up(pg, conn, 
     holder = sessions.open("BEGIN ISOLATION LEVEL REPEATABLE READ", "SELECT 'report'").info.backend_pid
     sessions.open("BEGIN", "SELECT 'holds no snapshot'")
     pg.configure("health_transaction_age", "0")
-    (problem,) = found(pg, "old_transactions")
+    (problem,) = found(pg, "old transactions")
     assert (problem.severity, problem.backend) == ("warning", holder)
     assert "last ran: SELECT 'report'" in problem.evidence
     assert json.loads(cli("doctor", "--json").stdout)["problems"][0]["backend"] == holder
@@ -105,7 +109,7 @@ def test_an_old_snapshot_warns_and_becomes_a_problem_as_work_piles_up(pg, conn, 
 
     pg.configure("health_transaction_lag", "500")
     spend_transactions(conn, 500)
-    assert [problem.severity for problem in found(pg, "old_transactions")] == ["problem"]
+    assert [problem.severity for problem in found(pg, "old transactions")] == ["problem"]
 
 
 def test_another_roles_session_is_judged_by_its_lag_and_the_grant_is_named(pg, conn, sessions, new_role):
@@ -117,6 +121,7 @@ def test_another_roles_session_is_judged_by_its_lag_and_the_grant_is_named(pg, c
 
     pg.configure("health_transaction_lag", "500")
     spend_transactions(conn, 500)
+    sessions.open("BEGIN ISOLATION LEVEL REPEATABLE READ", "SELECT 'a bystander'", dsn=other)
     assert [problem.backend for problem in pg.health.check()] == [holder]
     with pytest.raises(PermissionDenied, match="GRANT pg_read_all_stats, pg_signal_backend TO owner"):
         pg.health.terminate(holder)
@@ -130,7 +135,7 @@ def test_a_forgotten_prepared_transaction(pg, conn, sessions):
         pg.configure("health_transaction_age", "0")
         pg.configure("health_lock_wait", "0")
         assert "a prepared transaction blocks 1 session" in found(pg, "blocking")[0].summary
-        assert found(pg, "old_transactions")[-1].fix.endswith("ROLLBACK PREPARED 'it''s'")
+        assert found(pg, "old transactions")[-1].fix.endswith("ROLLBACK PREPARED 'it''s'")
     finally:
         conn.execute("ROLLBACK PREPARED 'it''s'")
 
@@ -150,16 +155,16 @@ def test_a_session_limit_that_is_nearly_reached(pg, conn, database, sessions):
 def test_a_listener_inside_a_transaction_fills_the_notify_queue(pg, conn, sessions):
     listener = sessions.open("LISTEN news", "BEGIN")
     conn.execute("SELECT count(pg_notify('news', n || repeat('x', 7900))) FROM generate_series(1, 5600) n")
-    (problem,) = found(pg, "notify_queue")
+    (problem,) = found(pg, "notify queue")
     assert "0.5% full" in problem.summary
     assert any(f"backend {listener.info.backend_pid}" in line for line in problem.evidence)
     listener.close()
-    eventually(lambda: not found(pg, "notify_queue"))
+    eventually(lambda: not found(pg, "notify queue"))
 
 
 def test_dead_rows_where_autovacuum_is_off(pg, conn):
     leave_dead_rows(conn, "WITH (autovacuum_enabled = off)")
-    (problem,) = eventually(lambda: found(pg, "dead_rows"))
+    (problem,) = eventually(lambda: found(pg, "dead rows"))
     assert (problem.subject, problem.summary) == ("public.churn", "30k dead rows, and autovacuum is off")
     conn.execute(problem.fix.removeprefix("Run ").partition(";")[0])
     assert pg.health.check() == []
@@ -170,7 +175,7 @@ def test_autovacuum_is_late_once_the_sweep_has_seen_a_table_stay_due(pg, conn):
     pg.configure("health_vacuum_delay", "10 ms")
     assert pg.health.check() == []
     pg.sweep()
-    assert "late" in eventually(lambda: found(pg, "dead_rows"))[0].summary
+    assert "late" in eventually(lambda: found(pg, "dead rows"))[0].summary
     conn.execute("VACUUM churn")
     pg.sweep()
     assert conn.execute("SELECT * FROM pgconsole.health_watch").fetchall() == []
@@ -211,8 +216,8 @@ def test_a_check_that_is_refused_or_locked_out_spoils_no_other(pg, conn, session
     sessions.open("BEGIN", "LOCK pgconsole.health_watch")
     diagnosis = pg.health.diagnose()
     reasons = {skipped.check: skipped.reason for skipped in diagnosis.skipped}
-    assert "pgconsole grant ROLE" in reasons["connections"] and "locked" in reasons["dead_rows"]
-    assert {"blocking", "invalid_indexes"} <= set(diagnosis.passed)
+    assert "pgconsole grant ROLE" in reasons["connections"] and "locked" in reasons["dead rows"]
+    assert {"blocking", "invalid indexes"} <= set(diagnosis.passed)
 
 
 def test_a_standby_skips_what_it_cannot_know_and_its_slot_is_watched(
@@ -226,7 +231,7 @@ def test_a_standby_skips_what_it_cannot_know_and_its_slot_is_watched(
     ):
         diagnosis = there.health.diagnose()
         assert diagnosis.problems == [] and "blocking" in diagnosis.passed
-        assert {"dead_rows", "unused_indexes"} <= {skipped.check for skipped in diagnosis.skipped}
+        assert {"dead rows", "unused indexes"} <= {skipped.check for skipped in diagnosis.skipped}
         assert all("standby" in skipped.reason for skipped in diagnosis.skipped)
         eventually(lambda: execute(superuser_dsn, slot))
         assert pg.health.check() == []

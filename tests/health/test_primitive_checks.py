@@ -50,7 +50,7 @@ def test_a_backlog_that_grows(pg, conn):
     conn.execute("UPDATE pgconsole.jobs SET run_at = run_at - interval '3 minutes'")
     (problem,) = pg.health.check()
     assert (problem.severity, problem.subject) == ("problem", "mail")
-    assert problem.summary.startswith("40 ready, the oldest for 3m") and "growing, up 40" in problem.summary
+    assert problem.summary.startswith("40 ready, the oldest for 3m") and problem.summary.endswith("growing")
     assert pg.jobs.count(problem.jobs) == 40
 
     pg.queues.limit("mail", 1)
@@ -59,7 +59,7 @@ def test_a_backlog_that_grows(pg, conn):
     )
     assert "pgconsole queues limit mail" in found(pg, "backlog")[0].fix
     pg.queues.pause("mail")
-    assert found(pg, "backlog") == []
+    assert [problem.check for problem in pg.health.check()] == ["paused"]
 
 
 def test_a_backlog_that_drains_says_when(pg, conn):
@@ -84,9 +84,9 @@ def test_failures_that_jump_and_failures_that_stay_level(pg, conn):
     work_off(pg, 80, failing=20)
     ten_minutes_pass()
     work_off(pg, 75, failing=25)
-    assert found(pg, "failure_rate") == []
+    assert found(pg, "failure rate") == []
     work_off(pg, 0, failing=150)
-    (problem,) = found(pg, "failure_rate")
+    (problem,) = found(pg, "failure rate")
     assert (problem.severity, problem.summary) == (
         "problem",
         "70% of attempts failed in the last 5m, up from 20%",
@@ -141,10 +141,17 @@ def test_a_search_index_that_lost_a_column(pg, conn):
 
 
 def test_the_blocker_is_named_even_when_it_locks_the_job_table(pg, sessions):
-    pg.jobs.enqueue("send")
+    pg.jobs.enqueue("send", delay=60)
     head = sessions.open("BEGIN", "LOCK pgconsole.jobs").info.backend_pid
     sessions.start("SELECT pgconsole.enqueue('send')")
     pg.configure("health_lock_wait", "0")
     diagnosis = pg.health.diagnose()
     assert [problem.backend for problem in diagnosis.problems] == [head]
     assert "backlog" in [skipped.check for skipped in diagnosis.skipped]
+
+
+def test_doctor_fails_on_a_queue_without_a_worker(pg, conn, cli):
+    pg.jobs.enqueue("send", queue="mail")
+    conn.execute("UPDATE pgconsole.jobs SET run_at = run_at - interval '3 minutes'")
+    assert [problem.check for problem in pg.health.check()] == ["no worker"]
+    assert "PROBLEM  mail: no worker" in cli("doctor", status=1).stdout

@@ -77,7 +77,7 @@ def read_everything(pg):
     pg.search.explain("notes", "queue")
     with pytest.raises(PermissionDenied, match="may not read"):
         pg.search.query("private", "secret")
-    assert [skipped.check for skipped in pg.health.diagnose().skipped] == ["old_transactions"]
+    assert [skipped.check for skipped in pg.health.diagnose().skipped] == ["old transactions"]
     assert {"pgconsole_jobs", "pgconsole_cache_bytes", "pgconsole_size_bytes"} <= {
         m.name for m in pg.health.metrics()
     }

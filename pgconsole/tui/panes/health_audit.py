@@ -14,12 +14,12 @@ from pgconsole.tui.text import facts, figure, moment, muted, strong
 
 _PAGE = 200
 _COLUMNS: Sequence[Column[AuditEntry]] = (
-    Column("when (UTC)", lambda e: muted(moment(e.at))),
-    Column("who", lambda e: e.actor, widest=28),
+    Column("when (UTC)", lambda e: muted(f"{e.at:%m-%d %H:%M:%S}")),
+    Column("who", lambda e: e.actor, widest=22),
     Column("role", lambda e: muted(e.role), widest=16, drop=2),
-    Column("action", lambda e: strong(e.action)),
+    Column("action", lambda e: strong(e.action), widest=18),
     Column("count", lambda e: figure(units.count(e.count)), right=True),
-    Column("detail", lambda e: e.detail, grow=True, drop=1),
+    Column("detail", lambda e: e.detail, grow=True),
 )
 
 

@@ -15,16 +15,9 @@ from pgconsole.tui.text import Line, Tone, muted
 
 _SPANS = (3600, 86400, 600)
 _POINTS = 72
-_TITLES = (
-    "Ready jobs",
-    "Finished/s",
-    "Failed attempts/s",
-    "Wait",
-    "Run time",
-    "Limiter hits/s",
-    "Denials/s",
-    "Cache hit ratio",
-)
+_QUEUE = ("Ready jobs", "Finished/s", "Wait", "Run time", "Failed attempts/s")
+_CACHE = ("Cache hit ratio",)
+_LIMITER = ("Limiter hits/s", "Denials/s")
 
 
 class Charts(Pane):
@@ -46,7 +39,7 @@ class Charts(Pane):
 
     def panels(self) -> ComposeResult:
         self._span, self._median = _SPANS[0], False
-        self._drawings = {title: Drawing(title) for title in _TITLES}
+        self._drawings = {title: Drawing(title) for title in (*_QUEUE, *_CACHE, *_LIMITER)}
         yield Grid(*self._drawings.values())
 
     def focus_first(self) -> None:
@@ -67,14 +60,14 @@ class Charts(Pane):
         drawing.retitle(note=note or _latest(values, label))
 
     async def load(self) -> None:
-        drawings = list(self._drawings.values())
-        with self.filling(*drawings[:5]):
+        panel = self._drawings.__getitem__
+        with self.filling(*map(panel, _QUEUE)):
             await self._load_queue()
-        with self.filling(*drawings[5:7]):
+        with self.filling(*map(panel, _LIMITER)):
             minutes = await self.pg.limits.history(self._span // 60)
             self._plot("Limiter hits/s", [minute.hits / 60 for minute in minutes])
             self._plot("Denials/s", [minute.denied / 60 for minute in minutes], tone="warn")
-        with self.filling(drawings[7]):
+        with self.filling(*map(panel, _CACHE)):
             periods = await self.pg.cache.history(self._span)
             self._plot("Cache hit ratio", [period.hit_ratio for period in periods], units.percent, top=1)
 

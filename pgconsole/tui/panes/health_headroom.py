@@ -28,9 +28,9 @@ def _work(share: Share, count: int) -> Span:
 _SHARES: Sequence[Column[Share]] = (
     Column("", lambda s: strong(s.part)),
     Column("size", lambda s: units.size(s.bytes), right=True),
-    Column("of all", lambda s: _gauge(s.size_share), right=True),
+    Column("of size", lambda s: _gauge(s.size_share), right=True),
     Column("rows written", lambda s: _work(s, s.writes), right=True),
-    Column("of all", lambda s: _gauge(s.write_share), right=True),
+    Column("of writes", lambda s: _gauge(s.write_share), right=True),
     Column("pages read", lambda s: _work(s, s.pages), right=True, drop=3),
     Column("of reads", lambda s: _gauge(s.page_share), right=True, drop=1),
     Column("in memory", lambda s: figure(units.percent(s.buffer_hit_ratio)), right=True, drop=2),

@@ -13,7 +13,7 @@ from pgconsole.tui.pane import Pane, flow
 from pgconsole.tui.panel import Reader
 from pgconsole.tui.panes.health_activity import ENDING_KEYS, end_backend
 from pgconsole.tui.table import Column, Table
-from pgconsole.tui.text import Line, Span, muted, strong
+from pgconsole.tui.text import Line, Span, hints, muted, strong
 
 _MARKS = {"problem": Span("✗ problem", "bad"), "warning": Span("! warning", "warn")}
 _COLUMNS: Sequence[Column[Problem]] = (
@@ -22,7 +22,14 @@ _COLUMNS: Sequence[Column[Problem]] = (
     Column("", lambda p: p.summary, grow=True),
 )
 # Where Enter leads, for the problems that name no jobs and no backend.
-_VIEWS = {"connections": "Activity", "notify_queue": "Activity", "hit_ratio": "Charts"}
+_VIEWS = {
+    "connections": "Activity",
+    "notify queue": "Activity",
+    "hit ratio": "Hit ratios",
+    "schedules": "Schedules",
+    "proxy address": "Hot keys",
+    "search indexes": "Indexes",
+}
 
 
 class Problems(Pane):
@@ -81,17 +88,14 @@ class Problems(Pane):
             self.detail.show(
                 [strong(problem.summary), fix, "", *problem.evidence], (problem.check, problem.key)
             )
+            place = _place(problem)
+            self.detail.retitle(note=hints(("enter", f"open {place[0]}")) if place else "")
         self.refresh_bindings()
 
     @on(Table.Opened)
     def _open(self) -> None:
-        problem = self.table.current
-        if problem and problem.jobs is not None:
-            self.console.go("Jobs", problem.jobs)
-        elif problem and problem.backend:
-            self.console.go("Activity", "" if problem.check == "blocking" else str(problem.backend))
-        elif problem and problem.check in _VIEWS:
-            self.console.go(_VIEWS[problem.check])
+        if (problem := self.table.current) and (place := _place(problem)):
+            self.console.go(*place)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action in ("cancel", "terminate") and not (self.table.current and self.table.current.backend):
@@ -115,18 +119,23 @@ class Problems(Pane):
         self.say(f"swept: {describe_sweep(await self.pg.sweep())}")
 
 
+def _place(problem: Problem) -> tuple[str, str | None] | None:
+    """The view that shows more of it, and its filter."""
+    if problem.jobs is not None:
+        return "Jobs", problem.jobs
+    if problem.backend:
+        return "Activity", "" if problem.check == "blocking" else str(problem.backend)
+    return (_VIEWS[problem.check], None) if problem.check in _VIEWS else None
+
+
 def _checks(diagnosis: Diagnosis) -> list[Line]:
     by_reason: dict[str, list[str]] = {}
     for skipped in diagnosis.skipped:
         by_reason.setdefault(skipped.reason, []).append(skipped.check)
     return [
         *(
-            [Span("– skipped ", "warn"), _names(checks), muted(f": {why}")]
+            [Span("– skipped ", "warn"), ", ".join(checks), muted(f": {why}")]
             for why, checks in by_reason.items()
         ),
-        [Span("✓ passed ", "good"), muted(_names(diagnosis.passed) or "none")],
+        [Span("✓ passed ", "good"), muted(", ".join(diagnosis.passed) or "none")],
     ]
-
-
-def _names(checks: list[str]) -> str:
-    return ", ".join(checks).replace("_", " ")
