@@ -90,7 +90,7 @@ def failure_rate(examination: Examination) -> Findings:
                 queue,
                 f"{units.percent(share)} of attempts failed in the last 5m"
                 + (f", up from {units.percent(usual)}" if ended_before else ""),
-                f"Read the errors; while a service that it needs is down: `pgconsole queues pause {shlex.quote(queue)}`",
+                f"Read the errors. If a service is down: `pgconsole queues pause {shlex.quote(queue)}`",
                 (
                     f"{failed:,} of {ended:,} attempts failed in the last five minutes",
                     f"{failed_before:,} of {ended_before:,} did in the hour before"
