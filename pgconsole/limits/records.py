@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from pgconsole import units
 from pgconsole.limits.rates import Rate
 
 Action = Literal["block", "allow", "rate"]
@@ -46,6 +47,8 @@ class HotKey:
     rule: Action | None
     trend: list[int]
     """Hits in each minute, oldest first. The last minute is still running."""
+    id: int
+    """Tells apart the rows of one key and policy, and stays the same from call to call."""
 
     @property
     def rate(self) -> Rate:
@@ -82,6 +85,11 @@ class Rule:
         """`block`, `allow`, or the rate."""
         return str(Rate(self.quota, self.period)) if self.quota and self.period else self.action
 
+    @property
+    def term(self) -> str:
+        lasting = self.expires_in
+        return "until it is removed" if lasting is None else f"for {units.duration(round(lasting, 1))}"
+
 
 @dataclass(frozen=True, slots=True)
 class Reach:
@@ -89,6 +97,8 @@ class Reach:
 
     target: str | None
     """As it would be saved: an IPv6 address becomes its /64."""
+    several: bool
+    """Whether it can cover more than one key."""
     keys: int
     hits: int
 

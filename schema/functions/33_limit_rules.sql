@@ -13,18 +13,24 @@ BEGIN
     RETURN coalesce(abbrev(network), target);
 END $$;
 
+-- True for a network that holds more than one key.
+CREATE OR REPLACE FUNCTION pgconsole.limit_is_wide(network inet) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT coalesce(masklen(network) < CASE family(network) WHEN 4 THEN 32 ELSE 64 END, false)
+$$;
+
 CREATE OR REPLACE FUNCTION pgconsole.limit_covers(k pgconsole.limit_keys, target text, network inet, policy text)
 RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
     SELECT (policy IS NULL OR k.policy = policy) AND CASE
         WHEN target IS NULL THEN true
-        WHEN masklen(network) < CASE family(network) WHEN 4 THEN 32 ELSE 64 END THEN k.address <<= network
+        WHEN pgconsole.limit_is_wide(network) THEN k.address <<= network
         ELSE k.key = target
     END
 $$;
 
 -- The keys that were hit in the last five minutes and that a rule for this target would cover, and their hits.
 CREATE OR REPLACE FUNCTION pgconsole.limit_reach(
-    INOUT target text, policy text DEFAULT NULL, OUT keys bigint, OUT hits bigint
+    INOUT target text, policy text DEFAULT NULL, OUT several boolean, OUT keys bigint, OUT hits bigint
 ) LANGUAGE plpgsql SET plan_cache_mode = force_custom_plan SET jit = off AS $$
 DECLARE
     this_minute integer := floor(pgconsole.limit_clock() / 60);
@@ -32,6 +38,7 @@ DECLARE
 BEGIN
     target := pgconsole.limit_target(target);
     network := pgconsole.limit_network(target);
+    several := target IS NULL OR pgconsole.limit_is_wide(network);
     SELECT count(DISTINCT k.key), coalesce(sum(pgconsole.limit_recent(k.hits, k.past_hits, k.minute, this_minute)), 0)
     INTO keys, hits
     FROM pgconsole.limit_keys k

@@ -15,7 +15,7 @@ $$;
 CREATE OR REPLACE FUNCTION pgconsole.limit_top(most integer DEFAULT 20, of_policy text DEFAULT NULL, search text DEFAULT NULL)
 RETURNS TABLE (
     key text, policy text, hits bigint, denied bigint, remaining integer, capacity integer, quota integer,
-    period float8, algorithm text, rule text, trend bigint[]
+    period float8, algorithm text, rule text, trend bigint[], id bigint
 ) LANGUAGE plpgsql SET plan_cache_mode = force_custom_plan SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 DECLARE
     t float8 := pgconsole.limit_clock();
@@ -40,6 +40,7 @@ BEGIN
         trend := pgconsole.limit_by_minute(k.hits, k.past_hits, k.minute, this_minute);
         trend := ARRAY[trend[5], trend[4], trend[3], trend[2], trend[1]];
         k := pgconsole.limit_renewed(k, t, NULL);
+        id := hashtextextended((k.key, k.policy, date_part('epoch', k.period), k.quota, k.burst, k.algorithm)::text, 0);
         key := k.key;
         policy := k.policy;
         remaining := pgconsole.limit_remaining(k);
