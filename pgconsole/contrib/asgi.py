@@ -9,7 +9,8 @@ from pgconsole.limits.rates import Rate
 
 __all__ = ["RateLimitMiddleware", "Request", "Route"]
 
-Scope = Message = MutableMapping[str, Any]
+Scope = MutableMapping[str, Any]
+Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Scope, Receive, Send], Awaitable[None]]

@@ -113,9 +113,3 @@ class AsyncRunner:
                     step = steps.send(result)
         except StopIteration as finished:
             return finished.value  # type: ignore[no-any-return]
-
-
-def close_unwanted(opening: asyncio.Future[Link]) -> None:
-    """A thread cannot be stopped halfway through connecting, so close what it opens."""
-    if not opening.cancelled() and opening.exception() is None:
-        opening.result().close()

@@ -10,6 +10,7 @@ from collections.abc import Generator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import psycopg
+import psycopg.abc
 from psycopg.adapt import PyFormat, Transformer
 from psycopg.errors import error_from_result
 from psycopg.pq import ExecStatus, Format, TransactionStatus
@@ -57,7 +58,7 @@ class Link:
         self._poller.register(self._socket, _READ)
         self._transformer = Transformer(connection)
         self._prepared: dict[str, bytes] = {}
-        self._readers: dict[str, Transformer] = {}
+        self._readers: dict[str, psycopg.abc.Transformer] = {}
         """By prepared statement, whose columns keep their types."""
         self._names = (b"pgconsole_%d" % number for number in itertools.count())
         self._abandoned = False

@@ -59,7 +59,7 @@ class Pool:
 
     def close(self) -> None:
         while attempt := self._claim():
-            attempt.add_done_callback(lambda done: done.exception() or done.result().close())
+            attempt.add_done_callback(close_unwanted)
         while link := self.take_idle():
             link.close()
 
@@ -101,6 +101,12 @@ class Pool:
             return
         if attempt.exception() is None:
             self.give_back(attempt.result())
+
+
+def close_unwanted(attempt: Future[Link] | asyncio.Future[Link]) -> None:
+    """A thread cannot be stopped halfway through connecting, so close what it opens."""
+    if not attempt.cancelled() and attempt.exception() is None:
+        attempt.result().close()
 
 
 _pools: weakref.WeakSet[Pool] = weakref.WeakSet()

@@ -90,9 +90,10 @@ class Limits(Api[R]):
         return limit_of(rate, cost, policy, algorithm, burst).peek(key)
 
     @action("reset limit", count=int)
-    def reset(self, key: str, *, policy: str | None = None) -> Statement[int]:
-        """Give one key its whole quota back. Returns the number of limits that it had hit."""
-        return Statement("SELECT pgconsole.limit_reset($1::text, $2::text)", (key, policy), scalar)
+    def reset(self, key: str, rate: str | Rate | None = None, *, policy: str | None = None) -> Statement[int]:
+        """Give one key its whole quota back, under every rate and policy or those named. Returns how many."""
+        sql = "SELECT pgconsole.limit_reset($1::text, $2::text, $3::integer, $4::interval)"
+        return Statement(sql, (key, policy, *_quota_and_period(rate)), scalar)
 
     @action("reset limits", count=int)
     def reset_all(self, target: str | None, *, policy: str | None = None) -> Statement[int]:
@@ -170,6 +171,13 @@ class Limits(Api[R]):
         return Statement(_RULES, (limit, search or None), each(Rule))
 
 
+def _quota_and_period(rate: str | Rate | None) -> tuple[int | None, str | None]:
+    if rate is None:
+        return None, None
+    rate = to_rate(rate)
+    return rate.quota, rate.interval
+
+
 def _set_rule(
     target: str | None,
     action: Action,
@@ -178,6 +186,6 @@ def _set_rule(
     ttl: Duration | None,
     reason: str,
 ) -> Statement[Rule]:
-    quota, period = (rate.quota, rate.interval) if rate else (None, None)
+    quota, period = _quota_and_period(rate)
     seconds = None if ttl is None else to_seconds(ttl, "ttl")
     return Statement(_SET_RULE, (target, action, quota, period, policy, seconds, reason), one(Rule))

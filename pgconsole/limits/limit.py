@@ -7,16 +7,20 @@ from itertools import starmap
 from typing import get_args
 
 from pgconsole.db.link import Encoded
-from pgconsole.db.work import Merged, Row, Statement
+from pgconsole.db.work import Merged, Row, Statement, one
 from pgconsole.errors import InvalidInput
 from pgconsole.limits.rates import LARGEST_QUOTA, Rate, to_rate
-from pgconsole.limits.records import Algorithm, Decision
+from pgconsole.limits.records import Algorithm, Decision, Window
 
 LONGEST_KEY, LONGEST_POLICY = 1000, 200
 _LIMIT = "$2::integer, $3::interval, $4::integer, $5::text, $6::text, $7::integer"
 _HIT = f"SELECT pgconsole.limit_hit($1::text, {_LIMIT})"
 _HIT_MANY = f"SELECT * FROM pgconsole.limit_hit_many($1::text[], {_LIMIT})"
 _PEEK = f"SELECT pgconsole.limit_peek($1::text, {_LIMIT})"
+_WINDOW = f"""
+    SELECT k.at, pgconsole.limit_remaining(k), k.full_at, k.log_ends[1],
+        k.log_tokens[1]::integer, k.log_tokens[2]::integer
+    FROM pgconsole.limit_inspect(pgconsole.limit_identify($1::text, {_LIMIT})) k"""
 
 # PostgreSQL's binary forms. Converting through text, and spreading a decision over columns, would add
 # a fifth to the time of a hit. In a record, each field follows its type and length.
@@ -85,6 +89,9 @@ class Limit:
 
     def peek(self, key: str) -> Statement[Decision]:
         return Statement(_PEEK, Encoded((encode_name(key), *self._params)), _decision)
+
+    def window(self, key: str) -> Statement[Window]:
+        return Statement(_WINDOW, Encoded((encode_name(key), *self._params)), one(Window))
 
 
 limit_of = functools.lru_cache(maxsize=1024, typed=True)(Limit)

@@ -31,6 +31,20 @@ class Decision:
 
 
 @dataclass(frozen=True, slots=True)
+class Window:
+    """The inside of a key's window, for adapters. Its times are epoch seconds."""
+
+    now: float
+    remaining: int
+    full_at: float
+    first_ends: float | None
+    """When a sliding window gives back its oldest hit."""
+    earlier: int | None
+    """A sliding counter's count for the window before, of which `earlier_weight` still counts."""
+    earlier_weight: int | None
+
+
+@dataclass(frozen=True, slots=True)
 class HotKey:
     """One key under one limit, over the last five minutes."""
 

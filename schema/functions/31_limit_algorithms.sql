@@ -16,7 +16,6 @@ CREATE OR REPLACE FUNCTION pgconsole.limit_retry_after(k pgconsole.limit_keys, c
 LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
     missing float8 := cost - k.tokens;
-    window_left float8;
 BEGIN
     IF k.rule = 'block' OR cost > k.capacity THEN
         -- Only the end of the rule helps. One that has none is worth asking about again tomorrow.
@@ -31,11 +30,11 @@ BEGIN
             END IF;
         END LOOP;
     ELSIF k.algorithm = 'sliding_counter' THEN
-        window_left := k.full_at - k.span - k.at;
-        IF missing <= k.refill * window_left THEN
-            RETURN missing / k.refill;
-        END IF;
-        RETURN window_left + k.span * (missing - k.refill * window_left) / (k.capacity - k.tokens - k.refill * window_left);
+        -- The time at which the earlier window's weight, or else this one's, has fallen far enough.
+        RETURN 1e-6 + k.full_at - k.at - k.span * CASE WHEN missing <= k.log_tokens[2]
+            THEN 1 + (k.log_tokens[2] - missing + 1) / k.log_tokens[1]
+            ELSE (k.capacity - cost + 1) / (k.capacity - k.tokens - k.log_tokens[2])
+        END;
     END IF;
     RETURN k.full_at - k.at;
 END $$;
@@ -97,25 +96,27 @@ BEGIN
     RETURN k;
 END $$;
 
--- Two fixed windows: the earlier one's hits drain evenly during the later one. k.full_at is a period past its end.
+-- Two fixed windows: the earlier one's count weighs less and less as the later one passes. k.full_at is a
+-- period past the later one's end, and k.log_tokens holds the earlier count and its weight, rounded down.
 CREATE OR REPLACE FUNCTION pgconsole.limit_slide_counter(k pgconsole.limit_keys, was pgconsole.limit_keys)
 RETURNS pgconsole.limit_keys LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
     window_end float8 := was.full_at - was.span;
-    counted float8 := round(was.capacity - was.tokens - was.refill * (window_end - was.at));
+    earlier float8 := was.log_tokens[1];
+    later float8 := was.capacity - was.tokens - was.log_tokens[2];
+    weight float8;
 BEGIN
-    IF k.at < window_end THEN
-        k.steady_until := window_end;
-    ELSIF k.at < was.full_at AND counted > 0 THEN
-        k.steady_until := was.full_at;
-        k.refill := counted / was.span;
-        k.tokens := k.capacity - k.refill * (was.full_at - k.at);
-    ELSE
-        k.steady_until := k.at + k.span;
-        k.refill := 0;
-        k.tokens := k.capacity;
+    IF (k.at < window_end) IS NOT TRUE THEN
+        earlier := CASE WHEN k.at < was.full_at THEN later ELSE 0 END;
+        later := 0;
+        window_end := CASE WHEN earlier > 0 THEN was.full_at END;
     END IF;
-    k.full_at := k.steady_until + k.span;
+    window_end := least(window_end, k.at + k.span);
+    weight := floor(earlier * (window_end - k.at) / k.span);
+    k.tokens := k.capacity - later - weight;
+    k.log_tokens := ARRAY[earlier, weight];
+    k.full_at := window_end + k.span;
+    k.steady_until := window_end - k.span * weight / greatest(earlier, 1);
     RETURN k;
 END $$;
 
@@ -161,6 +162,7 @@ BEGIN
     -- What has been used stays used when a rule changes the capacity, or the clock is set back.
     k.tokens := coalesce(pgconsole.limit_tokens(was, greatest(t, was.at)) + (k.capacity - was.capacity), k.capacity);
     k.at := t;
+    k.refill := 0;
     IF k.algorithm = 'token_bucket' THEN
         k.tokens := greatest(k.tokens, 0);
         k.refill := k.allowance / k.span;
@@ -170,11 +172,9 @@ BEGIN
             k.tokens := k.capacity;
             k.full_at := NULL;
         END IF;
-        k.refill := 0;
         k.full_at := least(k.full_at, t + k.span);
         k.steady_until := k.full_at;
     ELSIF k.algorithm = 'sliding_window' THEN
-        k.refill := 0;
         k := pgconsole.limit_slide_log(k, cost);
     ELSE
         k := pgconsole.limit_slide_counter(k, was);

@@ -100,13 +100,18 @@ CALL pgconsole.ensure_trigger('pgconsole.limit_rules', 'changed', $$
 $$);
 
 -- Gives the whole quota back, and keeps the counts. Returns the number of counters: a key has one for each limit.
-CREATE OR REPLACE FUNCTION pgconsole.limit_restore(target text, network inet, policy text) RETURNS bigint
+CREATE OR REPLACE FUNCTION pgconsole.limit_restore(
+    target text, network inet, policy text, of_quota integer DEFAULT NULL, of_period interval DEFAULT NULL,
+    policy_prefix text DEFAULT ''
+) RETURNS bigint
 LANGUAGE plpgsql SET plan_cache_mode = force_custom_plan SET jit = off AS $$
 DECLARE
     restored bigint;
 BEGIN
     WITH chosen AS MATERIALIZED (
-        SELECT * FROM pgconsole.limit_keys k WHERE pgconsole.limit_covers(k, target, network, limit_restore.policy)
+        SELECT k.key, k.policy, k.period, k.quota, k.burst, k.algorithm FROM pgconsole.limit_keys k
+        WHERE pgconsole.limit_covers(k, target, network, limit_restore.policy) AND starts_with(k.policy, policy_prefix)
+            AND (of_quota IS NULL OR (k.quota, k.period) = (of_quota, of_period))
         ORDER BY k.key FOR UPDATE -- The order in which hits take their locks.
     )
     UPDATE pgconsole.limit_keys k
@@ -118,9 +123,11 @@ BEGIN
 END $$;
 
 -- One key, whatever it looks like: a user named 0.0.0.0/0 resets nobody else.
-CREATE OR REPLACE FUNCTION pgconsole.limit_reset(key text, policy text DEFAULT NULL) RETURNS bigint
-LANGUAGE sql AS $$
-    SELECT pgconsole.limit_restore(pgconsole.limit_key(pgconsole.limit_checked_name(key, 'key', 1000)), NULL, policy)
+CREATE OR REPLACE FUNCTION pgconsole.limit_reset(
+    key text, policy text DEFAULT NULL, quota integer DEFAULT NULL, period interval DEFAULT NULL
+) RETURNS bigint LANGUAGE sql AS $$
+    SELECT pgconsole.limit_restore(
+        pgconsole.limit_key(pgconsole.limit_checked_name(key, 'key', 1000)), NULL, policy, quota, period)
 $$;
 
 CREATE OR REPLACE FUNCTION pgconsole.limit_reset_all(target text, policy text DEFAULT NULL) RETURNS bigint

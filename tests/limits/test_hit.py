@@ -89,7 +89,7 @@ def test_a_sliding_counter_weighs_the_window_before(pg, clock):
     clock.advance(13)
     assert admitted(pg, 12, "a", "10 per 10s", algorithm="sliding_counter") == 3
     clock.advance(12)
-    assert admitted(pg, 12, "a", "10 per 10s", algorithm="sliding_counter") == 8
+    assert admitted(pg, 12, "a", "10 per 10s", algorithm="sliding_counter") == 9
 
 
 @pytest.mark.parametrize("quota", [7, 250])

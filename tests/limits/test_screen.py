@@ -23,7 +23,7 @@ async def test_hot_keys_are_filtered_reset_and_blocked_from_the_row(pg, dsn):
         await console.see("reset 1 counter")
         assert [row.remaining for row in pg.limits.top(2)] == [48, 10]
 
-        await console.filter("policy:login .10")
+        await console.filter("policy:login 100.10")
         await console.until(lambda: "198.51.100.10" in console.text and "198.51.100.9" not in console.text)
         await console.press("b")
         await console.see("Reaches 1 active key, with 3 hits")

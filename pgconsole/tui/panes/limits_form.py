@@ -16,7 +16,11 @@ _LISTED = 4
 
 
 def rule_label(action: Action | None, rate: str = "other rate") -> Span:
-    labels = {"block": Span("✗ blocked", "bad"), "allow": Span("✓ allowed", "good"), "rate": Span(rate, "warn")}
+    labels = {
+        "block": Span("✗ blocked", "bad"),
+        "allow": Span("✓ allowed", "good"),
+        "rate": Span(rate, "warn"),
+    }
     return labels[action] if action else Span("")
 
 
@@ -57,7 +61,9 @@ async def ask_for_rule(
         under, why = values["policy"] or None, values["reason"]
         if action == "rate":
             wanted = to_rate(values["rate"])
-            return [await limits.override(t, wanted, policy=under, ttl=ttl, reason=why) for t in targets(values)]
+            return [
+                await limits.override(t, wanted, policy=under, ttl=ttl, reason=why) for t in targets(values)
+            ]
         apply = limits.block if action == "block" else limits.allow
         return [await apply(target, policy=under, ttl=ttl, reason=why) for target in targets(values)]
 
@@ -73,11 +79,18 @@ async def ask_for_rule(
     title = f"{verb}: {units.plural(len(chosen), 'target')}" if several else verb
     form = Form(title, fields, verb, save, intro=listing(chosen) if several else (), preview=preview)
     if rules := await pane.ask(form):
-        whom = units.plural(len(rules), "target") if several else describe_target(rules[0].target, rules[0].policy)
+        whom = (
+            units.plural(len(rules), "target")
+            if several
+            else describe_target(rules[0].target, rules[0].policy)
+        )
         pane.say(f"saved the rule: {rules[0].effect} for {whom}, {rules[0].term}")
 
 
 def listing(targets: Sequence[str | None]) -> list[Line]:
     """The first few, for a question about them all."""
     rest = len(targets) - _LISTED
-    return [*(describe_target(t, None) for t in targets[:_LISTED]), *([muted(f"and {rest:,} more")] if rest > 0 else [])]
+    return [
+        *(describe_target(t, None) for t in targets[:_LISTED]),
+        *([muted(f"and {rest:,} more")] if rest > 0 else []),
+    ]

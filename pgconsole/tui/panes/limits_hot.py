@@ -31,6 +31,11 @@ def _share(row: HotKey | HotSubnet) -> Line:
     return figure(units.percent(share), "bad" if share >= 0.5 else "plain")
 
 
+def _trend(row: HotKey) -> Line:
+    # Short of the full height, or neighbouring rows would run together.
+    return Span(sparkline(row.trend, top=1.5 * max(row.trend)), "warn" if row.denied else "muted")
+
+
 def _gauge(row: HotKey) -> Line:
     filled = -(-_GAUGE * row.remaining // row.capacity)
     return [Span("━" * filled, "good" if filled > 1 else "warn"), Span("─" * (_GAUGE - filled), "rule")]
@@ -42,8 +47,10 @@ _KEY_COLUMNS: list[Column[HotKey]] = [
     Column("hits", lambda row: units.count(row.hits), right=True),
     Column("denied", _denied, right=True),
     Column("%", _share, right=True, drop=2),
-    Column("trend", lambda row: Span(sparkline(row.trend), "accent")),
-    Column("left", lambda row: Span(units.count(row.remaining), "plain" if row.remaining else "bad"), right=True),
+    Column("trend", _trend),
+    Column(
+        "left", lambda row: Span(units.count(row.remaining), "plain" if row.remaining else "bad"), right=True
+    ),
     Column("", _gauge, drop=4),
     Column("rate", lambda row: muted(row.rate), drop=1),
     Column("algorithm", lambda row: muted(row.algorithm.replace("_", " ")), drop=3),
@@ -93,9 +100,7 @@ class HotKeys(_Hot):
     """
 
     def panels(self) -> ComposeResult:
-        self.table: Table[HotKey] = Table(
-            "Hot keys", _KEY_COLUMNS, key=lambda row: row.id, markable=True
-        )
+        self.table: Table[HotKey] = Table("Hot keys", _KEY_COLUMNS, key=lambda row: row.id, markable=True)
         self.hits, self.denials = Drawing("Hits a minute"), Drawing("Denials a minute", id="limit-denials")
         yield self.table
         yield Horizontal(self.hits, self.denials, id="limit-charts")
@@ -147,14 +152,18 @@ class Subnets(_Hot):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "open", "its keys")]
 
     def panels(self) -> ComposeResult:
-        self.table: Table[HotSubnet] = Table("Subnets", _SUBNET_COLUMNS, key=lambda row: row.subnet, markable=True)
+        self.table: Table[HotSubnet] = Table(
+            "Subnets", _SUBNET_COLUMNS, key=lambda row: row.subnet, markable=True
+        )
         yield self.table
 
     async def load(self) -> None:
         policy, search = self.filters()
         with self.filling(self.table):
             rows = await self.pg.limits.top_subnets(_MOST_ROWS, policy=policy, search=search)
-            self.table.empty = _NO_MATCH if self.filter_text else "No key of the last 5 minutes is an address."
+            self.table.empty = (
+                _NO_MATCH if self.filter_text else "No key of the last 5 minutes is an address."
+            )
             self.table.retitle(note=muted(_extent(len(rows))))
             self.table.show(rows)
 

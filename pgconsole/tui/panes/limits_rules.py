@@ -19,7 +19,11 @@ _COLUMNS: list[Column[Rule]] = [
     Column("target", lambda rule: rule.target or muted("every key"), widest=44),
     Column("policy", lambda rule: rule.policy or muted("all")),
     Column("effect", lambda rule: rule_label(rule.action, rule.effect)),
-    Column("ends in", lambda rule: muted("never") if rule.expires_in is None else units.age(rule.expires_in), right=True),
+    Column(
+        "ends in",
+        lambda rule: muted("never") if rule.expires_in is None else units.age(rule.expires_in),
+        right=True,
+    ),
     Column("reason", lambda rule: rule.reason, grow=True),
     Column("saved", lambda rule: muted(moment(rule.created_at)), drop=1),
 ]
@@ -40,13 +44,17 @@ class Rules(Pane):
     ]
 
     def panels(self) -> ComposeResult:
-        self.table: Table[Rule] = Table("Rules", _COLUMNS, key=lambda rule: (rule.target, rule.policy), markable=True)
+        self.table: Table[Rule] = Table(
+            "Rules", _COLUMNS, key=lambda rule: (rule.target, rule.policy), markable=True
+        )
         yield self.table
 
     async def load(self) -> None:
         with self.filling(self.table):
             rules = await self.pg.limits.rules(_MOST_ROWS, search=self.filter_text)
-            none = "No rules." + ("" if self.console.read_only else " Press b to block, a to allow, n to set a rate.")
+            none = "No rules." + (
+                "" if self.console.read_only else " Press b to block, a to allow, n to set a rate."
+            )
             self.table.empty = "No rule matches. Press esc to clear the filter." if self.filter_text else none
             cut = len(rules) == _MOST_ROWS
             self.table.retitle(note=muted(f"the newest {_MOST_ROWS}" if cut else "the narrowest target wins"))
@@ -70,7 +78,13 @@ class Rules(Pane):
         if rule := self.table.current:
             lasting = "" if rule.expires_in is None else f"{rule.expires_in:.0f}s"
             await ask_for_rule(
-                self, rule.action, [rule.target], rate=rule.effect, policy=rule.policy, lasting=lasting, reason=rule.reason
+                self,
+                rule.action,
+                [rule.target],
+                rate=rule.effect,
+                policy=rule.policy,
+                lasting=lasting,
+                reason=rule.reason,
             )
 
     @flow
