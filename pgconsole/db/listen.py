@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import psycopg
 from psycopg import sql
 
-from pgconsole.db.async_runner import close_unwanted
 from pgconsole.db.database import Database
 from pgconsole.db.link import Link, socket_ready
+from pgconsole.db.pool import close_unwanted
 from pgconsole.db.work import Statement, nothing
 from pgconsole.errors import Error
 
