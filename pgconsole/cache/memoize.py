@@ -1,5 +1,6 @@
 """Turns a function's arguments into a cache key, and the function into one that asks the cache first."""
 
+import contextlib
 import dataclasses
 import datetime
 import decimal
@@ -49,8 +50,13 @@ def memoized(
     if awaited != inspect.iscoroutinefunction(delete):
         kind, client = ("an async", "an AsyncClient") if awaited else ("a plain", "a Client")
         raise InvalidInput(f"{function.__qualname__} is {kind} function; memoize it with {client}")
+    if inspect.ismethod(function) and not (identify or namespace):
+        raise InvalidInput(
+            f"every object's {function.__name__} would share one set of keys; give memoize a key= or a namespace="
+        )
     # Functions that share a namespace still keep apart.
     prefix = f"{namespace}:{_name(function)}:" if namespace else f"{_name(function)}:"
+    prefix += _captured(function)
     signature = inspect.signature(function)
 
     def key(*args: P.args, **kwargs: P.kwargs) -> str:
@@ -84,6 +90,16 @@ def _name(function: Callable[..., object]) -> str:
     if module in ("__main__", "__mp_main__"):  # Every script is called that.
         module = pathlib.Path(inspect.getfile(inspect.unwrap(function))).stem
     return f"{module}.{function.__qualname__}"
+
+
+def _captured(function: Callable[..., object]) -> str:
+    """Tells apart the closures that one factory makes, by the plain values that they were made with."""
+    values = []
+    for cell in getattr(inspect.unwrap(function), "__closure__", None) or ():
+        with contextlib.suppress(ValueError):  # A name that is not bound yet, such as the function's own.
+            if isinstance(cell.cell_contents, _PLAIN):
+                values.append(cell.cell_contents)
+    return hashlib.sha256(_spell(values).encode()).hexdigest()[:16] + ":" if values else ""
 
 
 def _spell(value: object) -> str:

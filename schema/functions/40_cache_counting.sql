@@ -25,12 +25,18 @@ BEGIN
     RETURN (SELECT count(*) >= 100 FROM pgconsole.cache_namespaces);
 END $$;
 
+-- Without it a read succeeds and goes uncounted.
+CREATE OR REPLACE FUNCTION pgconsole.cache_may_count() RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT current_setting('transaction_read_only') = 'off'
+        AND has_table_privilege('pgconsole.cache_ledger'::regclass, 'INSERT')
+$$;
+
 -- Counts reads under the namespace of `key`, which it may keep as a sample of what was 'missed' or 'used'.
--- In a read-only transaction the read goes uncounted.
 CREATE OR REPLACE FUNCTION pgconsole.cache_count_reads(key text, hits bigint, misses bigint, sample text)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    IF NOT current_setting('transaction_read_only')::boolean THEN
+    IF pgconsole.cache_may_count() THEN
         INSERT INTO pgconsole.cache_ledger (namespace, hits, misses, missed_key, used_key)
         VALUES (pgconsole.cache_namespace(key), hits, misses,
             CASE sample WHEN 'missed' THEN key END, CASE sample WHEN 'used' THEN key END);
@@ -47,9 +53,7 @@ $$;
 CREATE OR REPLACE FUNCTION pgconsole.cache_mark_used(keys text[]) RETURNS void
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
 BEGIN
-    IF current_setting('transaction_isolation') = 'read committed'
-        AND NOT current_setting('transaction_read_only')::boolean
-    THEN
+    IF current_setting('transaction_isolation') = 'read committed' AND pgconsole.cache_may_count() THEN
         UPDATE pgconsole.cache_entries e SET used_at = clock_timestamp()
         WHERE e.key = ANY (ARRAY(
             SELECT l.key FROM pgconsole.cache_live l

@@ -82,9 +82,25 @@ LANGUAGE sql AS $$
     SELECT coalesce(bytes, convert_to(document::text, 'UTF8')) FROM pgconsole.cache_lookup(key)
 $$;
 
+-- A row for each key that has a value.
 CREATE OR REPLACE FUNCTION pgconsole.cache_get_many(keys text[]) RETURNS TABLE (key text, value jsonb, bytes bytea)
-LANGUAGE sql AS $$
-    SELECT wanted.key, entry.document::jsonb, entry.bytes
-    FROM unnest(keys) wanted (key), pgconsole.cache_lookup(wanted.key) entry
-    WHERE entry.document IS NOT NULL OR entry.bytes IS NOT NULL
-$$;
+LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
+#variable_conflict use_column
+BEGIN
+    RETURN QUERY
+    WITH looked_up AS MATERIALIZED (
+        SELECT wanted.key, l.document, l.bytes, l.used_at IS NOT NULL AS hit, pgconsole.cache_use_is_stale(l.used_at) AS stale
+        FROM (SELECT pgconsole.cache_checked_key(key) AS key FROM unnest(keys) key OFFSET 0) wanted
+        LEFT JOIN LATERAL (SELECT * FROM pgconsole.cache_live l WHERE l.key = wanted.key LIMIT 1) l ON true
+    ), counted AS MATERIALIZED (
+        -- Once a namespace for the fresh hits and for the misses, and once a key for those to be marked as used.
+        SELECT count(pgconsole.cache_count_reads(key, hits, misses, sample))
+        FROM (
+            SELECT min(key) AS key, count(*) FILTER (WHERE hit) AS hits, count(*) FILTER (WHERE NOT hit) AS misses,
+                CASE WHEN NOT hit THEN 'missed' WHEN stale THEN 'used' END AS sample
+            FROM looked_up GROUP BY CASE WHEN stale THEN key ELSE left(key, strpos(key, ':')) END, hit, stale
+        ) groups
+    )
+    -- Tested once before the first row, which is what makes the counting run.
+    SELECT key, document::jsonb, bytes FROM looked_up WHERE hit AND (SELECT count > 0 FROM counted);
+END $$;

@@ -6,6 +6,7 @@ import pytest
 
 from pgconsole import Client, InvalidInput, Timeout, Unavailable
 from pgconsole.cache.subscription import Message
+from tests.pgbouncer import pgbouncer
 from tests.support import PATIENCE, eventually, eventually_async
 
 HOLDERS = """
@@ -53,6 +54,20 @@ def test_a_holder_has_no_snapshot_and_outlasts_the_servers_timeouts(dsn, conn, d
         assert eventually(lambda: conn.execute(idle, [True]).fetchall()) == [(None, None)]
         assert pg.cache.incr("the pool is still free") == 1
         lock.check()
+
+
+def test_behind_pgbouncer_a_lock_is_granted_once_and_subscribing_needs_a_direct_dsn(server, dsn):
+    with pgbouncer(server, pool_size=2) as pooled, Client(pooled(dsn), direct_dsn=dsn, sweep=False) as pg:
+        with pg.lock("a"):
+            for _ in range(4):
+                with pytest.raises(Timeout), pg.lock("a", timeout=0):
+                    pass
+            assert pg.cache.get_or_set("k", lambda: 1) == pg.cache.get("k") == 1
+        with pg.lock("a", timeout=0), pg.subscribe("c") as messages:
+            pg.publish("c", "hello")
+            assert messages.get(PATIENCE) == Message("c", "hello")
+        with pytest.raises(Unavailable, match="PGCONSOLE_DIRECT_DSN"):
+            Client(pooled(dsn)).subscribe("c")
 
 
 def test_a_wait_may_be_longer_than_the_clients_timeout(pg, dsn):

@@ -75,6 +75,20 @@ def test_a_read_only_transaction_reads(pg, conn):
     assert pg.cache.get("k:1", conn=conn) == 1
 
 
+def test_a_role_that_may_only_look_reads_uncounted(pg, server, database, superuser_dsn):
+    pg.cache.set("k:1", 1)
+    execute(
+        superuser_dsn,
+        f"""
+        CREATE ROLE {database}_reader LOGIN IN ROLE pg_read_all_data;
+        GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA pgconsole TO {database}_reader""",
+    )
+    with Client(server.dsn(database, f"{database}_reader"), sweep=False) as reader:
+        assert reader.cache.get("k:1") == 1
+        assert execute(reader.database.dsn, "SELECT pgconsole.cache_get('k:1')") == [(1,)]
+        assert by_name(reader)["k"].hits == 0
+
+
 def test_nobody_waits_for_a_transaction_that_has_read(pg, dsn, conn):
     pg.cache.set("old:1", 1)
     conn.execute("UPDATE pgconsole.cache_entries SET used_at = used_at - interval '1 hour'")

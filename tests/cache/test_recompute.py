@@ -205,6 +205,18 @@ def test_memoize_tells_calls_apart_by_value_and_type(pg):
         describe(object())
 
 
+def test_closures_from_one_factory_keep_apart(pg):
+    def greeter(tenant):
+        @pg.cache.memoize()
+        def greet(times):
+            return tenant + (greet(times - 1) if times > 1 else "")
+
+        return greet
+
+    assert (greeter("a")(2), greeter("b")(2)) == ("aa", "bb")
+    assert greeter("a").invalidate(2)
+
+
 def test_memoize_a_method(pg):
     class Shop:
         calls = 0
@@ -216,6 +228,8 @@ def test_memoize_a_method(pg):
 
     shop = Shop()
     assert (shop.price("a"), shop.price("a"), shop.calls) == (5, 5, 1)
+    with pytest.raises(InvalidInput, match="every object"):
+        pg.cache.memoize()(shop.price)
 
 
 async def test_memoize_a_coroutine_and_name_the_misuses(pg, apg):

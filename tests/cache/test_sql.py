@@ -34,6 +34,13 @@ def test_every_operation(ask):
     assert ask("outcome, document FROM pgconsole.cache_claim('c')") == ("hit", 3)
 
 
+def test_a_read_of_many_counts_each_key(pg, ask):
+    pg.cache.set_many({"a:1": 1, "a:2": b"2"})
+    assert ask("count(*) FROM pgconsole.cache_get_many('{a:3,b:1}')") == (0,)
+    assert ask("count(*) FROM pgconsole.cache_get_many('{a:1,a:2,a:3}')") == (2,)
+    assert [(row.namespace, row.hits, row.misses) for row in pg.cache.stats()] == [("a", 2, 2), ("b", 0, 1)]
+
+
 def test_bad_input_names_its_cause(pg, ask):
     pg.cache.set("blob", b"")
     for call, cause in {
@@ -57,6 +64,7 @@ def test_plans_made_on_an_empty_cache_still_use_the_index(pg, conn):
         pg.cache.touch("k:1", 60, conn=conn)
         pg.cache.delete("k:1", conn=conn)
         conn.execute("SELECT pgconsole.cache_get('k:1'), pgconsole.cache_claim('k:1')")
+        conn.execute("SELECT pgconsole.cache_get_many('{k:1}')")
 
     conn.execute("VACUUM ANALYZE pgconsole.cache_entries")
     with conn.transaction():
