@@ -1,4 +1,4 @@
--- Writing and reading the ledger. The triggers run once a statement on the queue's hot path: each is one INSERT.
+-- Writing and reading the ledger. The triggers run once a statement on the queue's hot path: each writes once.
 
 -- A notifying commit cannot share a disk flush with another, so the bell rings at most once in 40 ms.
 -- Listeners look again shortly after it, for what committed in silence.
@@ -24,9 +24,16 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit 
 DECLARE
     rang boolean;
 BEGIN
-    INSERT INTO pgconsole.job_ledger (queue, task, state, kind, delta, job_id)
-    SELECT queue, task, state, CASE WHEN min(attempt) > 0 THEN 'retried' ELSE 'enqueued' END, count(*), max(id)
-    FROM added GROUP BY queue, task, state;
+    -- For a single job, setting up the grouping would be a fifth of this trigger's time.
+    PERFORM FROM added OFFSET 1 LIMIT 1;
+    IF FOUND THEN
+        INSERT INTO pgconsole.job_ledger (queue, task, state, kind, delta, job_id)
+        SELECT queue, task, state, CASE WHEN min(attempt) > 0 THEN 'retried' ELSE 'enqueued' END, count(*), max(id)
+        FROM added GROUP BY queue, task, state;
+    ELSE
+        INSERT INTO pgconsole.job_ledger (queue, task, state, kind, delta, job_id)
+        SELECT queue, task, state, CASE WHEN attempt > 0 THEN 'retried' ELSE 'enqueued' END, 1, id FROM added;
+    END IF;
     rang := FOUND AND pgconsole.ring_job_events();
     RETURN NULL;
 END $$;
@@ -73,19 +80,23 @@ BEGIN
 END $$;
 
 -- A job that is still to be found has only moved to the other table, whose trigger tells of it.
+CREATE OR REPLACE FUNCTION pgconsole.announce_removal(job_id bigint) RETURNS text
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    IF EXISTS (SELECT FROM pgconsole.all_jobs WHERE id = job_id) THEN
+        RETURN NULL;
+    END IF;
+    PERFORM pgconsole.ring_job_events();
+    RETURN 'deleted';
+END $$;
+
+-- A running job is taken to have finished: looking would slow every completion.
 CREATE OR REPLACE FUNCTION pgconsole.record_removed_jobs() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off SET enable_seqscan = off AS $$
-DECLARE
-    rang boolean;
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 BEGIN
     INSERT INTO pgconsole.job_ledger (queue, task, state, kind, delta, job_id)
-    SELECT queue, task, state,
-        CASE WHEN (SELECT true FROM pgconsole.finished_jobs f WHERE f.id = gone.id) THEN NULL
-            WHEN (SELECT true FROM pgconsole.jobs j WHERE j.id = gone.id) THEN NULL
-            ELSE 'deleted' END,
-        -jobs, id
-    FROM (SELECT queue, task, state, count(*) AS jobs, max(id) AS id FROM removed GROUP BY 1, 2, 3) gone;
-    rang := FOUND AND pgconsole.ring_job_events();
+    SELECT queue, task, state, CASE WHEN state <> 'running' THEN pgconsole.announce_removal(max(id)) END, -count(*), max(id)
+    FROM removed GROUP BY queue, task, state;
     RETURN NULL;
 END $$;
 

@@ -72,16 +72,59 @@ BEGIN
         AND c.task = coalesce(filter ->> 'task', c.task);
 END $$;
 
-CREATE OR REPLACE FUNCTION pgconsole.count_jobs(filter jsonb DEFAULT '{}') RETURNS bigint
-LANGUAGE plpgsql STABLE SET jit = off SET constraint_exclusion = on AS $$
+-- The first column of the listing indexes.
+CREATE OR REPLACE FUNCTION pgconsole.listing_key(queue text, task text, state text, retrying boolean) RETURNS bigint
+LANGUAGE sql IMMUTABLE PARALLEL SAFE AS $$
+    SELECT hashtextextended(queue, hashtextextended(task, hashtextextended(state, retrying::integer)))
+$$;
+
+-- The runs of the listing indexes, of the live or of the finished jobs, that can hold a filter's matches.
+CREATE OR REPLACE FUNCTION pgconsole.listing_keys(filter jsonb, OUT live bigint[], OUT finished bigint[])
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    needs_error boolean := coalesce(
+        filter ? 'error' OR filter ->> 'error_type' <> '' OR filter ->> 'state' !~ 'scheduled|ready', false);
+BEGIN
+    SELECT coalesce(array_agg(k.key) FILTER (WHERE k.waiting AND (retrying OR NOT needs_error)), '{}'),
+        coalesce(array_agg(k.key) FILTER (WHERE NOT k.waiting AND NOT retrying), '{}')
+    INTO live, finished
+    FROM pgconsole.filter_counts(filter) c, (VALUES (false), (true)) v (retrying),
+        LATERAL (SELECT pgconsole.listing_key(c.queue, c.task, c.state, retrying), c.state IN ('scheduled', 'ready')) k (key, waiting)
+    WHERE c.state <> 'running';
+END $$;
+
+-- A query for every match, in no order, that can reach them through the indexes.
+CREATE OR REPLACE FUNCTION pgconsole.matching_jobs_query(filter jsonb) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     condition text := pgconsole.job_condition(filter);
+    columns CONSTANT text := 'id, queue, task, state, error_type, error_at';
+    keys record;
+BEGIN
+    IF filter ? 'ids' OR NOT filter ?| '{state,queue,task}' THEN
+        RETURN format('SELECT %s, finished_at FROM pgconsole.all_jobs WHERE %s', columns, condition);
+    END IF;
+    keys := pgconsole.listing_keys(filter);
+    RETURN format($sql$
+        SELECT %1$s, NULL::timestamptz AS finished_at FROM pgconsole.jobs WHERE %3$L AND state = 'running' AND %2$s
+        UNION ALL
+        SELECT %1$s, NULL FROM pgconsole.jobs WHERE state <> 'running' AND %2$s
+            AND pgconsole.listing_key(queue, task, state, error_type IS NOT NULL) = ANY (%4$L::bigint[])
+        UNION ALL
+        SELECT %1$s, finished_at FROM pgconsole.finished_jobs WHERE %2$s
+            AND pgconsole.listing_key(queue, task, state, false) = ANY (%5$L::bigint[]) $sql$,
+        columns, condition, 'running' = ANY (pgconsole.filter_states(filter)), keys.live, keys.finished);
+END $$;
+
+CREATE OR REPLACE FUNCTION pgconsole.count_jobs(filter jsonb DEFAULT '{}') RETURNS bigint
+LANGUAGE plpgsql STABLE SET jit = off AS $$
+DECLARE
     jobs bigint;
 BEGIN
+    PERFORM pgconsole.job_condition(filter);
     IF filter - '{state,queue,task}'::text[] = '{}' AND coalesce(filter ->> 'state', '') !~ 'retrying|failing' THEN
         RETURN (SELECT coalesce(sum(c.jobs), 0) FROM pgconsole.filter_counts(filter) c);
     END IF;
-    EXECUTE 'SELECT count(*) FROM pgconsole.all_jobs WHERE ' || condition INTO jobs;
+    EXECUTE format('SELECT count(*) FROM (%s) matches', pgconsole.matching_jobs_query(filter)) INTO jobs;
     RETURN jobs;
 END $$;
 
@@ -92,7 +135,13 @@ SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET enable_so
 DECLARE
     condition text := pgconsole.job_condition(filter);
     last_id bigint := coalesce(before - 1, 9223372036854775807);
-    in_lane text;
+    keys record;
+    -- The newest matches in one run. An array and an order that begins with the key leave the planner no other index.
+    in_run text := $sql$(
+        SELECT id FROM pgconsole.%1$I
+        WHERE %2$s AND %3$s = ANY (ARRAY[run.key]) AND id BETWEEN run.first_id AND run.last_id
+            AND CASE WHEN %4$s THEN true ELSE false END
+        ORDER BY %3$s DESC, id DESC LIMIT run.quota)$sql$;
 BEGIN
     IF (most BETWEEN 1 AND 100000) IS NOT TRUE THEN
         RAISE invalid_parameter_value USING MESSAGE = format('a page holds from 1 to 100,000 jobs, not %s', most);
@@ -105,23 +154,17 @@ BEGIN
             ORDER BY id DESC LIMIT $2 $sql$, condition) USING last_id, most;
         RETURN;
     END IF;
-    -- One lane and state, newest first. The row comparisons leave the planner no index but the listing one.
-    in_lane := $sql$
-        SELECT id FROM pgconsole.%1$I j
-        WHERE j.state <> 'running' AND (c.lane_state IN ('scheduled', 'ready')) = %2$L
-            AND j.queue = c.lane_queue AND j.task = c.lane_task AND j.state >= c.lane_state AND j.state <= c.lane_state
-            AND (j.state, j.id) <= (c.lane_state, c.last_id) AND (j.state, j.id) >= (c.lane_state, c.first_id)
-            AND CASE WHEN %3$s THEN true ELSE false END
-        ORDER BY j.state DESC, j.id DESC LIMIT c.quota $sql$;
-    in_lane := format('(%s) UNION ALL (%s)',
-        format(in_lane, 'jobs', true, condition), format(in_lane, 'finished_jobs', false, condition));
-    -- Each lane's newest match is its head. Only the best heads can reach the page, and the last of them bounds it.
+    keys := pgconsole.listing_keys(filter);
+    in_run := format(in_run, 'jobs', $sql$run.live AND state <> 'running'$sql$,
+            'pgconsole.listing_key(queue, task, state, error_type IS NOT NULL)', condition)
+        || ' UNION ALL '
+        || format(in_run, 'finished_jobs', 'NOT run.live', 'pgconsole.listing_key(queue, task, state, false)', condition);
+    -- Each run's newest match is its head. Only the best heads can reach the page, and the last of them bounds it.
     RETURN QUERY EXECUTE format($sql$
         WITH heads AS MATERIALIZED (
-            SELECT c.lane_queue, c.lane_task, c.lane_state, head.id AS last_id
-            FROM (
-                SELECT queue, task, state COLLATE "C", 0::bigint, $1, 1 FROM pgconsole.filter_counts($3) WHERE state <> 'running'
-            ) c (lane_queue, lane_task, lane_state, first_id, last_id, quota), LATERAL (%1$s) head
+            SELECT run.live, run.key, head.id AS last_id
+            FROM (SELECT *, 0::bigint, $1, 1 FROM (SELECT true, unnest($3) UNION ALL SELECT false, unnest($4)) keys)
+                run (live, key, first_id, last_id, quota), LATERAL (%1$s) head
             ORDER BY head.id DESC LIMIT $2
         )
         SELECT found.id
@@ -129,20 +172,20 @@ BEGIN
             SELECT *, CASE WHEN count(*) OVER () = $2 THEN min(last_id) OVER () ELSE 0 END AS first_id,
                 $2 + 1 - row_number() OVER (ORDER BY last_id DESC) AS quota
             FROM heads
-        ) c, LATERAL (%1$s) found
+        ) run, LATERAL (%1$s) found
         UNION ALL
         (SELECT id FROM pgconsole.jobs
-        WHERE 'running' = ANY (pgconsole.filter_states($3)) AND state = 'running'
-            AND CASE WHEN id <= $1 AND %2$s THEN true ELSE false END)
-        ORDER BY id DESC LIMIT $2 $sql$, in_lane, condition) USING last_id, most, filter;
+        WHERE $5 AND state = 'running' AND CASE WHEN id <= $1 AND %2$s THEN true ELSE false END ORDER BY worker_id)
+        ORDER BY id DESC LIMIT $2 $sql$, in_run, condition)
+    USING last_id, most, keys.live, keys.finished, 'running' = ANY (pgconsole.filter_states(filter));
 END $$;
 
 -- Every match above `after`, oldest first, for an action on them all.
 CREATE OR REPLACE FUNCTION pgconsole.matching_job_ids(filter jsonb, after bigint, most integer)
-RETURNS SETOF bigint LANGUAGE plpgsql STABLE SET jit = off SET constraint_exclusion = on SET work_mem = '64MB' AS $$
+RETURNS SETOF bigint LANGUAGE plpgsql STABLE SET jit = off SET work_mem = '64MB' AS $$
 BEGIN
-    RETURN QUERY EXECUTE format('SELECT id FROM pgconsole.all_jobs WHERE %s AND id > $1 ORDER BY id LIMIT $2',
-        pgconsole.job_condition(filter)) USING after, most;
+    RETURN QUERY EXECUTE format('SELECT id FROM (%s) matches WHERE id > $1 ORDER BY id LIMIT $2',
+        pgconsole.matching_jobs_query(filter)) USING after, most;
 END $$;
 
 CREATE OR REPLACE FUNCTION pgconsole.newest_job_id() RETURNS bigint LANGUAGE sql STABLE AS $$
@@ -155,7 +198,7 @@ RETURNS TABLE (
     queue text, task text, error_type text, message text, failed bigint, retrying bigint, first_seen timestamptz,
     last_seen timestamptz, first_seconds_ago float8, last_seconds_ago float8, example_id bigint
 )
-LANGUAGE plpgsql STABLE SET jit = off SET constraint_exclusion = on AS $$
+LANGUAGE plpgsql STABLE SET jit = off AS $$
 BEGIN
     RETURN QUERY EXECUTE format($sql$
         SELECT g.queue, g.task, coalesce(g.error_type, ''),
@@ -166,16 +209,12 @@ BEGIN
         FROM (
             SELECT queue, task, error_type, count(*) AS jobs, count(*) FILTER (WHERE state = 'failed') AS failed,
                 min(at) AS first_seen, max(at) AS last_seen, max(ARRAY[date_part('epoch', at), id]) AS latest
-            FROM (
-                SELECT id, queue, task, state, error_type, coalesce(error_at, finished_at) AS at
-                FROM pgconsole.finished_jobs WHERE %1$s AND state = 'failed'
-                UNION ALL
-                SELECT id, queue, task, state, error_type, error_at FROM pgconsole.jobs WHERE %1$s AND %2$s
-            ) failing
+            FROM (SELECT *, coalesce(error_at, finished_at) AS at FROM (%s) failing WHERE %s) chosen
             GROUP BY 1, 2, 3 ORDER BY jobs DESC, last_seen DESC LIMIT $1
         ) g
         ORDER BY g.jobs DESC, g.last_seen DESC $sql$,
-        pgconsole.job_condition(filter), pgconsole.state_condition('retrying')) USING most;
+        pgconsole.matching_jobs_query(filter || '{"state": "failing"}'),
+        pgconsole.job_condition(jsonb_strip_nulls(jsonb_build_object('state', filter -> 'state')))) USING most;
 END $$;
 
 -- Enough of a payload for a line of a list. A large one is not even read.

@@ -114,10 +114,13 @@ CREATE TABLE pgconsole.job_history (
 ) WITH (fillfactor = 80);
 CREATE INDEX job_history_by_age ON pgconsole.job_history (step, at);
 
--- A page of any state, queue or task is a merge of ranges of these. Running jobs are few, and stay out so that
--- a claim pays nothing.
-CREATE INDEX jobs_listed ON pgconsole.jobs (queue, task, state, id) WHERE state <> 'running';
-CREATE INDEX finished_jobs_listed ON pgconsole.finished_jobs (queue, task, state, id);
+-- A page of any state, queue or task is a merge of runs of these. A hash costs an insert half of what three text
+-- columns would. Retrying jobs have runs of their own; running jobs are few, and stay out so that a claim pays nothing.
+CREATE INDEX jobs_listed ON pgconsole.jobs
+    (hashtextextended(queue, hashtextextended(task, hashtextextended(state, (error_type IS NOT NULL)::integer))), id)
+    WHERE state <> 'running';
+CREATE INDEX finished_jobs_listed ON pgconsole.finished_jobs
+    (hashtextextended(queue, hashtextextended(task, hashtextextended(state, 0))), id);
 
 CREATE TABLE pgconsole.schedules (
     name text COLLATE "C" PRIMARY KEY CHECK (length(name) BETWEEN 1 AND 200),
