@@ -1,12 +1,15 @@
 """EXPLAIN's JSON as a tree, with each node's own share of what it reports cumulatively."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 _GATHERS = ("Gather", "Gather Merge")
 _READ_INPUT_FIRST = ("Sort", "Hash", "Bitmap Heap Scan")
+# An InitPlan's result is written `$0` up to PostgreSQL 16, and `(InitPlan 1).col1` since.
+_RESULT = re.compile(r"\$\d+|InitPlan \d+")
 _FAR_OFF_RATIO, _FAR_OFF_ROWS = 10, 500
 
 
@@ -114,7 +117,7 @@ class Shares:
 
     def __init__(self, top: Branch) -> None:
         self._branches = list(top.walk())
-        self._users = {branch: _users_of(branch) for branch in self._branches if branch.is_init_plan}
+        self._users = _users_of_init_plans(self._branches)
 
     def time(self) -> dict[Branch, float]:
         return self._own(lambda branch: branch.total("Actual Total Time") / branch.processes)
@@ -149,20 +152,24 @@ class Shares:
         return own
 
 
-def _users_of(init_plan: Branch) -> list[Branch]:
-    """The nodes inside which an InitPlan or CTE may have run."""
-    assert init_plan.parent
-    name: str = init_plan["Subplan Name"]
-    inside = set(init_plan.walk())
-    others = [branch for branch in init_plan.parent.walk() if branch not in inside]
-    if name.startswith("CTE "):
-        return [b for b in others if b.type == "CTE Scan" and b["CTE Name"] == name.removeprefix("CTE ")]
-    # Its result is written `$0` up to PostgreSQL 16, and `(InitPlan 1).col1` since.
-    mention = re.compile("|".join(rf"{re.escape(word)}\b" for word in re.findall(r"\$\d+", name) or [name]))
-    users = []
-    for branch in others:
-        if any(mention.search(str(value)) for key, value in branch.fields.items() if key != "Plans"):
-            # Workers are handed the result, which their Gather computes before it starts them.
-            gathers = (a for a in branch.ancestors() if a.type in _GATHERS and a in others)
-            users.append(next(gathers, branch))
-    return users
+def _users_of_init_plans(branches: list[Branch]) -> dict[Branch, list[Branch]]:
+    """For each InitPlan and CTE, the nodes inside which it may have run."""
+    mentions: dict[str, list[Branch]] = defaultdict(list)
+    for branch in branches:
+        text = str([value for name, value in branch.fields.items() if name not in ("Plans", "Subplan Name")])
+        if branch.type == "CTE Scan":
+            mentions[f"CTE {branch['CTE Name']}"].append(branch)
+        for name in set(_RESULT.findall(text)):
+            mentions[name].append(branch)
+
+    def users(init_plan: Branch) -> Iterator[Branch]:
+        title = init_plan["Subplan Name"]
+        for name in [title] if title.startswith("CTE ") else _RESULT.findall(title):
+            for user in mentions[name]:
+                path = [user, *user.ancestors()]
+                if init_plan.parent in path and init_plan not in path:
+                    # Workers are handed the result, which their Gather computes before it starts them.
+                    below = path[: path.index(init_plan.parent) + 1]
+                    yield next((branch for branch in below if branch.type in _GATHERS), user)
+
+    return {branch: list(users(branch)) for branch in branches if branch.is_init_plan}

@@ -9,10 +9,12 @@ RETURNS TABLE (
         CASE WHEN c.reltuples > 0 AND c.relpages > 0 THEN c.reltuples / c.relpages * size.pages
             ELSE greatest(pg_stat_get_live_tuples(c.oid), size.pages * 50) END,
         -- pg_stats hides the tables that the caller may not read in full.
-        coalesce(pg_stat_get_last_analyze_time(c.oid), pg_stat_get_last_autoanalyze_time(c.oid)) IS NOT NULL
+        last.analyzed IS NOT NULL
             OR EXISTS (SELECT FROM pg_catalog.pg_stats s WHERE s.schemaname = n.nspname AND s.tablename = c.relname)
             OR (c.reltuples >= 0 AND row_security_active(c.oid)),
-        pg_stat_get_mod_since_analyze(c.oid),
+        -- Rows inserted just before an ANALYZE are counted after it. Later ones show as growth, until a vacuum.
+        least(pg_stat_get_mod_since_analyze(c.oid), CASE WHEN (last.vacuumed > last.analyzed) IS NOT TRUE
+            THEN pg_stat_get_tuples_updated(c.oid) + pg_stat_get_tuples_deleted(c.oid) END),
         size.pages / greatest(c.relpages, 1),
         (
             SELECT coalesce(jsonb_object_agg(quote_ident(a.attname), t.typname), '{}')
@@ -24,6 +26,10 @@ RETURNS TABLE (
     JOIN pg_catalog.pg_namespace n ON n.nspname = (w ->> 0)::name
     JOIN pg_catalog.pg_class c ON c.relnamespace = n.oid AND c.relname = (w ->> 1)::name AND c.relkind IN ('r', 'm')
     CROSS JOIN LATERAL (SELECT pg_relation_size(c.oid) / current_setting('block_size')::float8) size (pages)
+    CROSS JOIN LATERAL (
+        SELECT greatest(pg_stat_get_last_analyze_time(c.oid), pg_stat_get_last_autoanalyze_time(c.oid)),
+            greatest(pg_stat_get_last_vacuum_time(c.oid), pg_stat_get_last_autovacuum_time(c.oid))
+    ) last (analyzed, vacuumed)
     CROSS JOIN LATERAL (
         SELECT coalesce(
                 jsonb_object_agg(m.amname || ' ' || pg_get_indexdef(i.indexrelid, 1, false), x.relname)

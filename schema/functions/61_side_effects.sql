@@ -11,7 +11,7 @@ LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 -- The definitions that SQL text may bring into play, other than functions' bodies, as more SQL text.
-CREATE OR REPLACE FUNCTION pgconsole.definitions_behind(source text, names name[], calls name[]) RETURNS SETOF text
+CREATE OR REPLACE FUNCTION pgconsole.definitions_behind(source text, names name[], functions oid[]) RETURNS SETOF text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     -- Objects numbered below 16384 came with PostgreSQL.
     SELECT pg_get_viewdef(c.oid) FROM pg_class c WHERE c.relname = ANY (names) AND c.relkind = 'v' AND c.oid >= 16384
@@ -19,10 +19,10 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT pg_get_expr(y.polqual, y.polrelid) FROM pg_class c JOIN pg_policy y ON y.polrelid = c.oid
     WHERE c.relname = ANY (names) AND c.relrowsecurity
     UNION
-    SELECT pg_get_expr(p.proargdefaults, 0) FROM pg_proc p WHERE p.proname = ANY (calls) AND p.oid >= 16384
+    SELECT pg_get_expr(p.proargdefaults, 0) FROM pg_proc p WHERE p.oid = ANY (functions) AND p.oid >= 16384
     UNION
     SELECT concat_ws('() ', a.aggtransfn, a.aggfinalfn, a.aggcombinefn, a.aggmtransfn, a.aggminvtransfn, a.aggmfinalfn, '')
-    FROM pg_proc p JOIN pg_aggregate a ON a.aggfnoid = p.oid WHERE p.proname = ANY (calls) AND p.oid >= 16384
+    FROM pg_proc p JOIN pg_aggregate a ON a.aggfnoid = p.oid WHERE p.oid = ANY (functions) AND p.oid >= 16384
     UNION
     SELECT o.oprcode || '()' FROM pg_operator o WHERE o.oid >= 16384 AND strpos(source, o.oprname) > 0
     UNION
@@ -38,7 +38,8 @@ $$;
 -- the catalog, and errs towards finding too much.
 -- The planner itself runs functions that are declared STABLE or IMMUTABLE. Where one of them leads to a function that
 -- acts on the server, `hidden_in` names it.
-CREATE OR REPLACE FUNCTION pgconsole.side_effects(statement text) RETURNS TABLE (function text, hidden_in text)
+CREATE OR REPLACE FUNCTION pgconsole.side_effects(statement text, schemas name[] DEFAULT current_schemas(true))
+RETURNS TABLE (function text, hidden_in text)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     -- Volatile only in that their answer varies, or their effect ends with the connection.
@@ -57,6 +58,7 @@ DECLARE
     done integer := 0;
     names name[];
     calls name[];
+    functions oid[];
     next record;
 BEGIN
     WHILE done < cardinality(sources) LOOP
@@ -64,19 +66,25 @@ BEGIN
         SELECT array_agg(n.word), array_agg(n.word) FILTER (WHERE n.called) INTO names, calls
         FROM pgconsole.names_in(sources[done]) n;
 
+        -- A function counts once its schema is on the search path or has been named, so that a column may share its name.
+        schemas := ARRAY(SELECT n.nspname FROM pg_namespace n WHERE n.nspname = ANY (schemas || names));
+        functions := ARRAY(
+            SELECT p.oid FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace
+            WHERE p.proname = ANY (calls) AND n.nspname = ANY (schemas));
+
         RETURN QUERY
         SELECT DISTINCT p.proname::text, CASE WHEN p.proname ~ acts_on_server THEN wrappers[done] END
         FROM pg_proc p JOIN pg_language l ON l.oid = p.prolang
-        WHERE p.proname = ANY (calls) AND p.provolatile = 'v'
+        WHERE p.oid = ANY (functions) AND p.provolatile = 'v'
             AND NOT (p.proname ~ harmless AND (p.oid < 16384 OR l.lanname = 'c'));
 
         FOR next IN
-            SELECT coalesce(pg_get_function_sqlbody(p.oid), p.prosrc) AS source,
+            SELECT concat_ws(' ', p.proconfig, pg_get_function_sqlbody(p.oid), p.prosrc) AS source,
                 coalesce(wrappers[done], CASE WHEN p.provolatile <> 'v' THEN p.proname::text END) AS wrapper
             FROM pg_proc p JOIN pg_language l ON l.oid = p.prolang
-            WHERE p.proname = ANY (calls) AND p.oid >= 16384 AND l.lanname <> 'c'
+            WHERE p.oid = ANY (functions) AND p.oid >= 16384 AND l.lanname <> 'c'
             UNION ALL
-            SELECT d, wrappers[done] FROM pgconsole.definitions_behind(sources[done], names, calls) d WHERE d IS NOT NULL
+            SELECT d, wrappers[done] FROM pgconsole.definitions_behind(sources[done], names, functions) d WHERE d IS NOT NULL
         LOOP
             CONTINUE WHEN concat(next.wrapper IS NULL, next.source) = ANY (seen);
             seen := seen || concat(next.wrapper IS NULL, next.source);

@@ -89,6 +89,18 @@ def test_rows_removed_where_no_index_would_help(explain, sql, fix):
     assert fix in only(explain(sql), "rows_removed").fix
 
 
+def test_a_bad_estimate_is_blamed_on_statistics_only_once_the_table_changes(pg, conn):
+    def findings():
+        conn.execute("SELECT pg_stat_force_next_flush()")
+        return pg.plans.explain("SELECT * FROM t WHERE k + 0 = k", analyze=True).findings
+
+    conn.execute("CREATE TABLE t (k int) WITH (autovacuum_enabled = off)")
+    conn.execute("INSERT INTO t SELECT generate_series(1, 3000); ANALYZE t")
+    assert not findings()
+    conn.execute("DELETE FROM t WHERE k < 1000")
+    assert "has changed much" in findings()[0].problem
+
+
 def test_stale_statistics_until_the_fix_is_applied(pg, conn):
     conn.execute(
         "CREATE TABLE t WITH (autovacuum_enabled = off) AS SELECT g AS k FROM generate_series(1, 6000) g"

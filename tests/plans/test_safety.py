@@ -27,6 +27,9 @@ CREATE FUNCTION "odd ""name"(int) RETURNS boolean LANGUAGE sql AS 'SELECT pg_ter
 CREATE FUNCTION step(boolean, int) RETURNS boolean LANGUAGE sql AS 'SELECT pg_terminate_backend($2)';
 CREATE FUNCTION defaulted(a boolean DEFAULT pg_terminate_backend({pid})) RETURNS boolean IMMUTABLE RETURN a;
 CREATE FUNCTION mislabelled() RETURNS boolean IMMUTABLE LANGUAGE sql AS 'SELECT wrapper({pid})';
+CREATE SCHEMA aside;
+CREATE FUNCTION aside.ends(int) RETURNS boolean LANGUAGE sql AS 'SELECT pg_terminate_backend($1)';
+CREATE FUNCTION with_path() RETURNS boolean STABLE SET search_path = aside LANGUAGE sql AS 'SELECT ends({pid})';
 CREATE OPERATOR ### (RIGHTARG = int, FUNCTION = wrapper);
 CREATE AGGREGATE folded(int) (SFUNC = step, STYPE = boolean);
 CREATE DOMAIN checked AS int CHECK (wrapper(VALUE));
@@ -47,6 +50,7 @@ SIDE_EFFECTS = [
     "SELECT * FROM outer_view",
     "SELECT table_to_xml('outer_view', true, true, '')",
     "SELECT defaulted()",
+    "SELECT aside.ends({pid})",
     "SELECT ### {pid}",
     "SELECT folded({pid})",
     "SELECT {pid}::checked",
@@ -75,15 +79,16 @@ def test_a_side_effect_is_never_run(pg, conn):
     for sql in SIDE_EFFECTS:
         plan = pg.plans.explain(sql.format(pid=pid), analyze=True)
         assert not plan.analyzed and "side effects" in plan.not_run_because, sql
-    with pytest.raises(InvalidInput, match=r"pg_terminate_backend\(\), through mislabelled\(\)"):
-        pg.plans.explain("SELECT mislabelled()")
+    for name in ("mislabelled", "with_path"):
+        with pytest.raises(InvalidInput, match=rf"pg_terminate_backend\(\), through {name}\(\)"):
+            pg.plans.explain(f"SELECT {name}()")
     assert conn.execute("SELECT 1").fetchone() == (1,)
 
 
 def test_harmless_functions_run(pg, conn):
     conn.execute("CREATE FUNCTION twice(n int) RETURNS int STABLE RETURN n * 2")
-    conn.execute("CREATE VIEW v AS SELECT twice(2), 'nextval' AS setval")
-    sql = "SELECT random(), clock_timestamp(), gen_random_uuid(), pg_relation_size('pg_class'), twice FROM v -- why;"
+    conn.execute("CREATE VIEW v AS SELECT twice(2), 'nextval' AS setval, 1 AS search")
+    sql = "SELECT random(), clock_timestamp(), gen_random_uuid(), pg_relation_size('pg_class'), v.search FROM v -- why;"
     assert pg.plans.explain(sql, analyze=True).analyzed
 
 

@@ -5,6 +5,7 @@ import json
 import psycopg
 import pytest
 
+from pgconsole import Client
 from tests.tui.driver import open_console
 
 DOCUMENTS = [
@@ -118,3 +119,18 @@ async def test_indexes_are_rebuilt_searched_and_dropped(dsn, docs, pg):
         await console.press("y")
         await console.see("No index yet")
     assert pg.search.indexes() == []
+
+
+async def test_a_search_during_an_outage_says_so_and_can_be_repeated(own_server):
+    dsn = own_server.dsn("app", "owner")
+    with Client(dsn, sweep=False) as pg:
+        pg.search.add("docs", DOCUMENTS, create=True)
+    async with open_console(dsn) as console:
+        await search(console, "")
+        own_server.stop()
+        await console.type("cache")
+        await console.see("cannot connect", "STALE")
+        own_server.start()
+        await console.see_no("STALE")
+        await console.press("enter", "r")
+        await console.see("1 match in")

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from textual.binding import Binding
 
+from pgconsole import units
 from pgconsole.db.values import pretty_json
 from pgconsole.search.results import Explained
 from pgconsole.tui.pane import Pane
 from pgconsole.tui.panel import Reader
 from pgconsole.tui.plan_text import raw_of, sql_of, titled_plans
-from pgconsole.tui.text import Line
+from pgconsole.tui.text import Line, Span, muted
 
 PLAN_KEYS = (
     Binding("c", "copy_sql", "copy SQL", tooltip="copy the plan's SQL"),
@@ -27,6 +28,9 @@ class PlanPanel(Reader):
 
     def show_plans(self, plans: Sequence[Explained]) -> None:
         self.plans = plans
+        found = sum(len(each.plan.findings) for each in plans)
+        findings = Span(f", {units.plural(found, 'finding')}" if found else "", "warn")
+        self.retitle(note=[muted(f"{len(plans)} statements"), findings] if len(plans) > 1 else "")
         self.on_resize()
         self.refresh_bindings()
 
