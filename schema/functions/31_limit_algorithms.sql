@@ -58,7 +58,7 @@ RETURNS pgconsole.limit_decision LANGUAGE sql IMMUTABLE AS $$
 $$;
 
 -- Never more than the quota in any one period. Up to a quota of 100 the log holds every hit. Above that,
--- hits within a hundredth of the period share an entry, and come back when the last of them could have.
+-- hits that follow closely share an entry for a hundredth of the period, and all come back at its end.
 CREATE OR REPLACE FUNCTION pgconsole.limit_slide_log(k pgconsole.limit_keys, cost integer)
 RETURNS pgconsole.limit_keys LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
@@ -77,7 +77,8 @@ BEGIN
     entries := entries - (in_last = 0)::integer;
     k.log_ends := k.log_ends[first : entries];
     IF k.tokens >= cost AND coalesce(k.rule, 'rate') = 'rate' THEN
-        k.steady_until := k.at + CASE WHEN k.capacity > 100 THEN k.span / 100 ELSE 0 END;
+        k.steady_until := k.at + CASE WHEN k.capacity > 100 AND k.log_ends[cardinality(k.log_ends)] > k.at + 0.99 * k.span
+            THEN k.span / 100 ELSE 0 END;
         k.log_tokens := k.log_tokens[first : entries];
         IF k.log_ends[cardinality(k.log_ends)] >= k.at + k.span THEN
             -- The last entry is still open.
