@@ -13,7 +13,7 @@ from pgconsole.search.results import BadDocument
 T = TypeVar("T")
 Progress: TypeAlias = Callable[[int, int | None], bool]
 
-BATCH_DOCUMENTS = 2000
+BATCH_DOCUMENTS = 5000
 """A refused document is among the last `BATCH_DOCUMENTS + 1` that `add` has read."""
 _BATCH_CHARACTERS = 4_000_000
 _LOCK_ATTEMPTS = 20
@@ -99,7 +99,8 @@ def patiently(statement: Statement[T]) -> Steps[T]:
 
 def backfill(index: str, progress: Progress | None) -> Steps[int]:
     """Fill the index, or its replacement. Returns its documents; if stopped, those indexed in this call."""
-    done, more = 0, True
+    done: int = 0
+    more = True
     while more:
         indexed, total, more = yield from patiently(Statement(_BACKFILL, (index,), one(lambda *row: row)))
         done += indexed
@@ -108,4 +109,5 @@ def backfill(index: str, progress: Progress | None) -> Steps[int]:
         if more and not indexed:
             yield Pause(0.1)  # Only rows that others have locked are left.
     yield Statement("SELECT pgconsole.search_tidy($1::text)", (index,), nothing)
-    return (yield from patiently(Statement("SELECT pgconsole.search_finish($1::text)", (index,), scalar)))
+    finish: Statement[int] = Statement("SELECT pgconsole.search_finish($1::text)", (index,), scalar)
+    return (yield from patiently(finish))

@@ -137,7 +137,7 @@ $$;
 -- documents in which a common word counts most.
 CREATE OR REPLACE FUNCTION pgconsole.search_levels() RETURNS double precision[]
 LANGUAGE sql IMMUTABLE AS $$
-    SELECT '{1.22, 1.6, 2.1, 2.8, 3.8, 5.2, 7.2, 10, 14, 20}'::float8[]
+    SELECT '{1.4, 2, 2.8, 4, 5.6, 8, 11, 15, 20}'::float8[]
 $$;
 
 CREATE OR REPLACE FUNCTION pgconsole.search_level_token(lexeme text, level integer) RETURNS text

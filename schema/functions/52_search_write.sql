@@ -35,7 +35,7 @@ BEGIN
     END LOOP;
     -- Every search reads the whole pending list, so only a bulk write may let it grow.
     IF cardinality(ids) >= 100 THEN
-        SET LOCAL gin_pending_list_limit = '16MB';
+        SET LOCAL gin_pending_list_limit = '4MB';
     END IF;
     EXECUTE format($sql$
         WITH analyzed AS MATERIALIZED (
@@ -57,9 +57,12 @@ BEGIN
         SELECT id, length, truncated, vector || array_to_tsvector(ARRAY(
             SELECT pgconsole.search_level_token(lexeme, generate_series(1, level))
             FROM (SELECT lexeme, width_bucket((%4$s) / norm, pgconsole.search_levels()) AS level
-                  FROM (SELECT (u).* FROM (SELECT unnest(vector) AS u) u) u OFFSET 0) l
+                  FROM (SELECT (u).* FROM (SELECT unnest(vector) AS u) u) u
+                  -- Most words occur once, and reach no level unless the document is short.
+                  WHERE weights[1] <> 'D' OR cardinality(positions) > 1 OR short OFFSET 0) l
             WHERE level > 0 AND octet_length(lexeme) < 45 LIMIT 5000)), fields
-        FROM (SELECT *, pgconsole.search_norm(length, (SELECT length FROM average)) AS norm FROM analyzed OFFSET 0) a
+        FROM (SELECT analyzed.*, norm, ($1).weights[1] / norm >= (pgconsole.search_levels())[1] AS short
+              FROM analyzed, LATERAL (SELECT pgconsole.search_norm(length, (SELECT length FROM average))) n (norm) OFFSET 0) a
         ON CONFLICT (id) DO UPDATE
         SET length = excluded.length, truncated = excluded.truncated, vector = excluded.vector, fields = excluded.fields
         $sql$, pgconsole.search_table(idx, 'documents'), pgconsole.search_table(idx, 'tokens'),
@@ -183,7 +186,8 @@ BEGIN
         RAISE invalid_parameter_value USING MESSAGE = fault;
     END IF;
     PERFORM pgconsole.search_write(idx, array_agg(id), array_agg(document)) FROM (
-        SELECT DISTINCT ON (1) (document ->> 'id') COLLATE "C" AS id, document
+        SELECT DISTINCT ON (1) CASE jsonb_typeof(document -> 'id')
+            WHEN 'number' THEN trim_scale((document -> 'id')::numeric)::text ELSE document ->> 'id' END COLLATE "C" AS id, document
         FROM jsonb_array_elements(documents) WITH ORDINALITY d (document, position) ORDER BY 1, position DESC
     ) latest;
     IF NOT more THEN
