@@ -93,7 +93,10 @@ def classes() -> dict[str, list[list[str]]]:
             queries[name] = [chance.sample(WORDS[first:last], size) for _ in range(QUERIES_A_CLASS)]
         if size > 1:
             queries[f"{size} mixed"] = [
-                [chance.choice(WORDS[first:last]) for first, last in chance.sample(list(BANDS.values()), size)]
+                [
+                    chance.choice(WORDS[first:last])
+                    for first, last in chance.sample(list(BANDS.values()), size)
+                ]
                 for _ in range(3 * QUERIES_A_CLASS)
             ]
     return queries
@@ -101,7 +104,9 @@ def classes() -> dict[str, list[list[str]]]:
 
 def query(pg: Client, plain: psycopg.Connection[Any]) -> None:
     def ts_rank(operator: str) -> Callable[[Sequence[str]], object]:
-        return lambda words: plain.execute(_TS_RANK, {"query": operator.join(words)}, prepare=False).fetchall()
+        return lambda words: plain.execute(
+            _TS_RANK, {"query": operator.join(words)}, prepare=False
+        ).fetchall()
 
     sides = {
         "pgconsole": lambda words: pg.search.query("corpus", " ".join(words)),

@@ -76,6 +76,14 @@ LANGUAGE sql IMMUTABLE AS $$
     ORDER BY 2 DESC, 1
 $$;
 
+-- All of that text, folded, with a space at each end.
+CREATE OR REPLACE FUNCTION pgconsole.search_folded_text(weights jsonb, document jsonb) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT ' ' || coalesce(string_agg(pgconsole.search_fold(content), ' ~ '), '') || ' '
+            FROM pgconsole.search_texts(weights, document));
+END $$;
+
 -- A document that contains a filter has all of the filter's tokens. Values share 65,536 of them, so that
 -- unique ones do not swell the statistics.
 CREATE OR REPLACE FUNCTION pgconsole.search_filter_tokens(document jsonb) RETURNS text[]

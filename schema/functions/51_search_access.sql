@@ -56,7 +56,7 @@ BEGIN
         RETURN NULL;
     END IF;
     RETURN coalesce(
-        (SELECT 'its table was dropped, or lost its triggers' WHERE NOT EXISTS (
+        (SELECT 'its table was dropped, or lost its triggers' FROM pgconsole.search_indexes WHERE id = idx.id AND NOT EXISTS (
             SELECT FROM pg_trigger WHERE tgrelid = idx.source AND tgname = ('pgconsole_search_' || idx.id || '_insert')::name)),
         (SELECT format('%s has no column %I any more', idx.source, wanted) FROM unnest(idx.columns) wanted
          WHERE NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = idx.source AND attname = wanted::name) LIMIT 1),

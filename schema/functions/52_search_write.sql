@@ -81,8 +81,8 @@ BEGIN
     RETURN erased;
 END $$;
 
--- Moves up to `most` changes into the statistics and the vocabulary, and returns how many. It never waits:
--- if another transaction is folding, the changes stay where searches also find them.
+-- Moves changes into the statistics and the vocabulary, and returns how many: all, or up to `most` and about
+-- 4 MB. It never waits: if another transaction is folding, the changes stay where searches also find them.
 CREATE OR REPLACE FUNCTION pgconsole.search_fold_changes(idx pgconsole.search_indexes, most integer) RETURNS bigint
 LANGUAGE plpgsql SET jit = off SET enable_seqscan = off SET work_mem = '64MB' AS $$
 DECLARE
@@ -95,7 +95,13 @@ BEGIN
     END IF;
     EXECUTE format($sql$
         WITH taken AS (
-            DELETE FROM %1$s WHERE id = ANY (ARRAY(SELECT id FROM %1$s ORDER BY id LIMIT $1)) RETURNING counts, words
+            DELETE FROM %1$s WHERE id = ANY (ARRAY(
+                SELECT id FROM (
+                    SELECT id, sum(pg_column_size(counts) + pg_column_size(words))
+                        OVER (ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes_before
+                    FROM %1$s ORDER BY id LIMIT $1
+                ) oldest WHERE $1 IS NULL OR coalesce(bytes_before, 0) < 4000000))
+            RETURNING counts, words
         ), counted AS (
             INSERT INTO %2$s AS t
             SELECT key COLLATE "C", sum(value::bigint) FROM taken, jsonb_each_text(counts) GROUP BY 1 ORDER BY 1
@@ -127,12 +133,20 @@ LANGUAGE sql AS $$
     WHERE i.indrelid = ANY (pgconsole.search_tables(idx)::regclass[]) AND am.amname = 'gin' AND i.indisvalid
 $$;
 
+-- Roughly how many changes wait to be folded.
+CREATE OR REPLACE FUNCTION pgconsole.search_backlog(idx pgconsole.search_indexes) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    backlog bigint;
+BEGIN
+    EXECUTE format('SELECT coalesce(max(id) - min(id) + 1, 0) FROM %s', pgconsole.search_table(idx, 'changes')) INTO backlog;
+    RETURN backlog;
+END $$;
+
 -- Ends a write of so many documents. A bulk write tidies up after itself. A small one leaves that to the
 -- sweep, unless the backlog shows that nobody sweeps.
 CREATE OR REPLACE FUNCTION pgconsole.search_settle(idx pgconsole.search_indexes, written bigint) RETURNS void
 LANGUAGE plpgsql SET client_min_messages = error AS $$
-DECLARE
-    backlog bigint;
 BEGIN
     IF written >= 100 THEN
         PERFORM pgconsole.search_fold_changes(idx, NULL);
@@ -141,10 +155,11 @@ BEGIN
             EXECUTE 'ANALYZE (SKIP_LOCKED) ' || array_to_string(pgconsole.search_tables(idx), ', ');
         END IF;
     -- Under SERIALIZABLE, merely reading the changes would make writers conflict.
-    ELSIF written > 0 AND current_setting('transaction_isolation') = 'read committed' THEN
-        EXECUTE format('SELECT max(id) - min(id) FROM %s', pgconsole.search_table(idx, 'changes')) INTO backlog;
-        IF backlog > 1000 THEN
-            PERFORM pgconsole.search_fold_changes(idx, 200);
+    -- A look costs more with every change that this transaction has folded, so few writes take one.
+    ELSIF written > 0 AND current_setting('transaction_isolation') = 'read committed'
+        AND pg_sequence_last_value(pg_get_serial_sequence(pgconsole.search_table(idx, 'changes'), 'id')) % 128 < 2 THEN
+        IF pgconsole.search_backlog(idx) > 1000 THEN
+            PERFORM pgconsole.search_fold_changes(idx, 400);
         END IF;
     END IF;
 END $$;
@@ -210,7 +225,6 @@ END $$;
 CREATE OR REPLACE FUNCTION pgconsole.sweep_search() RETURNS TABLE (action text, count bigint, more boolean)
 LANGUAGE plpgsql AS $$
 DECLARE
-    batch CONSTANT integer := 1000;
     idx pgconsole.search_indexes;
     its_changes bigint;
     changes bigint := 0;
@@ -220,9 +234,10 @@ BEGIN
     FOR idx IN SELECT * FROM pgconsole.search_indexes ORDER BY id LOOP
         CONTINUE WHEN NOT pg_try_advisory_xact_lock_shared(pgconsole.search_lock_key(idx.name));
         CONTINUE WHEN to_regclass(pgconsole.search_table(idx, 'changes')) IS NULL;
-        its_changes := pgconsole.search_fold_changes(idx, batch);
+        PERFORM pgconsole.search_watch_partitions(idx);
+        its_changes := pgconsole.search_fold_changes(idx, 1000);
         changes := changes + its_changes;
-        unfinished := unfinished OR its_changes = batch;
+        unfinished := unfinished OR its_changes > 0 AND pgconsole.search_backlog(idx) > 0;
         pages := pages + pgconsole.search_clean_pending(idx);
     END LOOP;
     DELETE FROM pgconsole.search_samples WHERE ctid = ANY (ARRAY(

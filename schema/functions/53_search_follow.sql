@@ -48,6 +48,12 @@ BEGIN
     END IF;
 END $$;
 
+CREATE OR REPLACE FUNCTION pgconsole.search_note_miss(idx pgconsole.search_indexes) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE format('INSERT INTO %s (counts) VALUES ($1)', pgconsole.search_table(idx, 'changes')) USING '{"~missed": 1}'::jsonb;
+END $$;
+
 -- The argument describes the index, whose row a transaction with an older snapshot could not read.
 CREATE OR REPLACE FUNCTION pgconsole.search_follow() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER
@@ -59,9 +65,16 @@ DECLARE
     written bigint := 0;
 BEGIN
     -- A partition's trigger is a copy of the one on the table that was attached.
-    idx.source := coalesce((
-        SELECT t.tgrelid FROM pg_partition_ancestors(TG_RELID) a JOIN pg_trigger t ON t.tgrelid = a.relid
-        WHERE t.tgname = ('pgconsole_search_' || idx.id || '_insert')::name AND t.tgparentid = 0), TG_RELID);
+    SELECT t.tgrelid INTO idx.source FROM pg_trigger t
+    WHERE t.tgrelid = ANY (TG_RELID || ARRAY(SELECT relid::oid FROM pg_partition_ancestors(TG_RELID)))
+        AND t.tgname = ('pgconsole_search_' || idx.id || '_insert')::name AND t.tgparentid = 0;
+    IF NOT FOUND THEN
+        IF EXISTS (SELECT FROM pgconsole.search_indexes WHERE id = idx.id) THEN
+            RETURN NULL;  -- It is a partition no longer.
+        END IF;
+        -- The index is newer than this transaction's snapshot.
+        idx.source := coalesce(pg_partition_root(TG_RELID), TG_RELID);
+    END IF;
     IF TG_OP = 'TRUNCATE' AND TG_RELID = idx.source THEN
         PERFORM pg_advisory_xact_lock(pgconsole.search_lock_key(idx.name));
         EXECUTE 'TRUNCATE ' || array_to_string(pgconsole.search_tables(idx), ', ');
@@ -69,8 +82,7 @@ BEGIN
     END IF;
     -- The application's write goes ahead whatever has become of the index.
     IF pgconsole.search_obstacle(idx) IS NOT NULL THEN
-        EXECUTE format('INSERT INTO %s (counts) VALUES ($1)', pgconsole.search_table(idx, 'changes'))
-        USING '{"~missed": 1}'::jsonb;
+        PERFORM pgconsole.search_note_miss(idx);
         RETURN NULL;
     END IF;
     changed := CASE
@@ -95,28 +107,69 @@ BEGIN
     RETURN NULL;
 END $$;
 
+CREATE OR REPLACE FUNCTION pgconsole.search_create_trigger(idx pgconsole.search_indexes, target regclass, event text, scope text)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    -- The condition makes the trigger depend on the index's table, and go when that is dropped.
+    EXECUTE format(
+        'CREATE OR REPLACE TRIGGER %I AFTER %s ON %s %s WHEN (%L::regclass IS NOT NULL) EXECUTE FUNCTION pgconsole.search_follow(%L)',
+        format('pgconsole_search_%s_%s', idx.id, event), event, target, scope, pgconsole.search_table(idx, 'documents'),
+        jsonb_strip_nulls(to_jsonb(idx) - '{source,spare,partitions,filling,filled_to,skipped}'::text[]));
+END $$;
+
+-- The partitions of the index's table, read from the catalog without locking them.
+CREATE OR REPLACE FUNCTION pgconsole.search_partitions(idx pgconsole.search_indexes)
+RETURNS TABLE (partition regclass, watched boolean) LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE below (relid) AS (
+        SELECT inhrelid FROM pg_inherits WHERE inhparent = idx.source
+        UNION ALL SELECT inhrelid FROM pg_inherits JOIN below ON inhparent = relid
+    )
+    SELECT relid, EXISTS (SELECT FROM pg_trigger WHERE tgrelid = relid AND tgname = ('pgconsole_search_' || idx.id || '_truncate')::name)
+    FROM below JOIN pg_class c ON c.oid = relid WHERE c.relkind = 'r'
+$$;
+
 CREATE OR REPLACE FUNCTION pgconsole.search_create_triggers(idx pgconsole.search_indexes) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     -- A statement trigger fires only on the table that the statement names; a row trigger, on any partition.
     by_row boolean := (SELECT relkind = 'p' OR relispartition FROM pg_class WHERE oid = idx.source);
-    event record;
 BEGIN
-    FOR event IN
-        SELECT name, idx.source AS target,
-            CASE WHEN by_row THEN 'FOR EACH ROW' ELSE format('REFERENCING %s FOR EACH STATEMENT', rows) END AS scope
-        FROM (VALUES ('insert', 'NEW TABLE new_rows'), ('update', 'OLD TABLE old_rows NEW TABLE new_rows'),
-                     ('delete', 'OLD TABLE old_rows')) e (name, rows)
-        UNION ALL
-        SELECT 'truncate', relid, 'FOR EACH STATEMENT'
-        FROM (SELECT idx.source UNION SELECT relid FROM pg_partition_tree(idx.source) WHERE isleaf) t (relid)
-    LOOP
-        -- The condition makes the trigger depend on the index's table, and go when that is dropped.
-        EXECUTE format(
-            'CREATE TRIGGER %I AFTER %s ON %s %s WHEN (%L::regclass IS NOT NULL) EXECUTE FUNCTION pgconsole.search_follow(%L)',
-            format('pgconsole_search_%s_%s', idx.id, event.name), event.name, event.target, event.scope,
-            pgconsole.search_table(idx, 'documents'), jsonb_strip_nulls(to_jsonb(idx) - '{source,spare,filling,skipped}'::text[]));
+    PERFORM pgconsole.search_create_trigger(idx, idx.source, event,
+        CASE WHEN by_row THEN 'FOR EACH ROW' ELSE 'REFERENCING ' || rows END)
+    FROM (VALUES ('insert', 'NEW TABLE new_rows'), ('update', 'OLD TABLE old_rows NEW TABLE new_rows'),
+                 ('delete', 'OLD TABLE old_rows')) e (event, rows);
+    PERFORM pgconsole.search_create_trigger(idx, target, 'truncate', '')
+    FROM unnest(idx.source || ARRAY(SELECT partition FROM pgconsole.search_partitions(idx))) target;
+    UPDATE pgconsole.search_indexes SET partitions = (SELECT count(*) FROM pgconsole.search_partitions(idx)) WHERE id = idx.id;
+END $$;
+
+-- No trigger fires when a partition comes or goes, so the sweep looks. It follows a new one's truncation from
+-- now on, and marks the index if rows came or went unseen.
+CREATE OR REPLACE FUNCTION pgconsole.search_watch_partitions(idx pgconsole.search_indexes) RETURNS void
+LANGUAGE plpgsql SET lock_timeout = '50ms' SET timezone = 'UTC' SET datestyle = 'ISO' SET bytea_output = 'hex' AS $$
+DECLARE
+    still_there integer;
+    newcomers regclass[];
+    newcomer regclass;
+    unseen boolean;
+BEGIN
+    SELECT count(*) FILTER (WHERE watched), coalesce(array_agg(partition) FILTER (WHERE NOT watched), '{}')
+    INTO still_there, newcomers FROM pgconsole.search_partitions(idx);
+    IF still_there = idx.partitions AND newcomers = '{}' OR idx.filling OR pgconsole.search_obstacle(idx) IS NOT NULL THEN
+        RETURN;
+    END IF;
+    unseen := still_there <> idx.partitions;
+    FOREACH newcomer IN ARRAY newcomers LOOP
+        EXECUTE format('SELECT $1 OR EXISTS (SELECT FROM (SELECT %I::text AS key FROM %s LIMIT 1) r WHERE NOT EXISTS (SELECT FROM %s WHERE id = r.key COLLATE "C"))',
+            idx.key, newcomer, pgconsole.search_table(idx, 'documents')) INTO unseen USING unseen;
+        PERFORM pgconsole.search_create_trigger(idx, newcomer, 'truncate', '');
     END LOOP;
+    IF unseen THEN
+        PERFORM pgconsole.search_note_miss(idx);
+    END IF;
+    UPDATE pgconsole.search_indexes SET partitions = still_there + cardinality(newcomers) WHERE id = idx.id;
+EXCEPTION WHEN lock_not_available OR insufficient_privilege THEN
+    RETURN;  -- The next sweep tries again.
 END $$;
 
 -- One batch of an attach or a rebuild. Call it, a transaction each time, until there is no `more`.
@@ -142,6 +195,10 @@ BEGIN
         RETURN;
     END IF;
     PERFORM pgconsole.search_require_source(idx);
+    -- Before any row is locked.
+    IF pgconsole.search_backlog(idx) > 40 THEN
+        PERFORM pgconsole.search_fold_changes(idx, NULL);
+    END IF;
     EXECUTE format('SELECT ARRAY(SELECT r.%1$I::text FROM %2$s r WHERE $1 IS NULL OR r.%1$I > $1::%3$s ORDER BY r.%1$I LIMIT $2)',
         idx.key, idx.source, pgconsole.search_key_type(idx)) INTO keys USING idx.filled_to, batch;
     idx.filled_to := coalesce(keys[cardinality(keys)], idx.filled_to);
@@ -160,5 +217,5 @@ BEGIN
     more := more OR idx.skipped <> '{}';
     UPDATE pgconsole.search_indexes i SET filling = more, filled_to = idx.filled_to, skipped = idx.skipped WHERE i.id = idx.id;
     SELECT sum(c.reltuples) INTO estimated_total FROM pg_class c
-    WHERE c.oid IN (SELECT idx.source UNION SELECT relid FROM pg_partition_tree(idx.source)) AND c.relkind = 'r' AND c.reltuples > 0;
+    WHERE c.oid IN (SELECT idx.source UNION SELECT partition FROM pgconsole.search_partitions(idx)) AND c.relkind = 'r' AND c.reltuples > 0;
 END $$;

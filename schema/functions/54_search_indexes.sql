@@ -37,8 +37,8 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
     fault text;
 BEGIN
-    IF NOT EXISTS (SELECT FROM pg_class WHERE oid = idx.source AND relkind IN ('r', 'p') AND relpersistence <> 't') THEN
-        RAISE invalid_parameter_value USING MESSAGE = format('index %L needs a table, and %s is not one', idx.name, idx.source);
+    IF NOT EXISTS (SELECT FROM pg_class WHERE oid = idx.source AND relkind IN ('r', 'p') AND relpersistence = 'p') THEN
+        RAISE invalid_parameter_value USING MESSAGE = format('index %L needs an ordinary logged table, and %s is not one', idx.name, idx.source);
     END IF;
     IF EXISTS (SELECT FROM pg_inherits i JOIN pg_class c ON c.oid = i.inhrelid
                WHERE idx.source IN (i.inhparent, i.inhrelid) AND NOT c.relispartition) THEN
@@ -56,11 +56,12 @@ BEGIN
     END IF;
     IF NOT EXISTS (
         SELECT FROM pg_index i JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = i.indkey[0]
-        WHERE i.indrelid = idx.source AND a.attname = idx.key AND a.attnotnull AND a.attndims = 0
-            AND i.indisunique AND i.indisvalid AND i.indnkeyatts = 1 AND i.indpred IS NULL
+            JOIN pg_opclass o ON o.oid = i.indclass[0] AND o.opcnamespace = 'pg_catalog'::regnamespace AND o.opcname <> 'array_ops'
+        WHERE i.indrelid = idx.source AND a.attname = idx.key AND a.attnotnull
+            AND i.indisunique AND i.indimmediate AND i.indisvalid AND i.indnkeyatts = 1 AND i.indpred IS NULL
     ) THEN
         RAISE invalid_parameter_value USING MESSAGE = format('%I does not identify the rows of %s', idx.key, idx.source),
-            HINT = 'the key must be a NOT NULL column with a unique index of its own';
+            HINT = 'the key must be a NOT NULL column of a built-in type, with a unique index of its own that is not deferrable';
     END IF;
     fault := coalesce(pgconsole.search_refusal(idx, pgconsole.search_caller()), pgconsole.search_refusal(idx, current_user));
     IF fault IS NOT NULL THEN
@@ -109,10 +110,8 @@ LANGUAGE plpgsql SET client_min_messages = warning AS $$
 BEGIN
     PERFORM pg_advisory_xact_lock(pgconsole.search_lock_key(idx.name));
     -- The table first, as its writers do.
-    IF idx.columns IS NULL AND idx.source IS NOT NULL OR idx.columns IS NOT NULL AND pgconsole.search_obstacle(idx) IS NULL THEN
-        IF has_table_privilege(idx.source, 'UPDATE') THEN
-            EXECUTE format('LOCK TABLE %s', idx.source);
-        END IF;
+    IF has_table_privilege(idx.source, 'UPDATE') THEN
+        EXECUTE format('LOCK TABLE %s', idx.source);
     END IF;
     EXECUTE format('DROP TABLE IF EXISTS %s CASCADE', array_to_string(pgconsole.search_tables(idx), ', '));
     DELETE FROM pgconsole.search_indexes WHERE id = idx.id;
@@ -289,7 +288,7 @@ BEGIN
             IF pgconsole.search_refusal(idx, pgconsole.search_caller()) IS NULL THEN
                 documents := coalesce((totals -> '~documents')::bigint, 0);
             END IF;
-            problem := coalesce(problem, CASE WHEN totals ? '~missed' THEN 'it missed writes to its table; rebuild it' END);
+            problem := coalesce(problem, CASE WHEN totals ? '~missed' THEN 'it missed changes to its table; rebuild it' END);
         END IF;
         RETURN NEXT;
     END LOOP;

@@ -41,11 +41,17 @@ END $$;
 -- SQL for the id and score of every match; or, given `shortlist`, of those that meet one of its queries.
 CREATE OR REPLACE FUNCTION pgconsole.search_scored_sql(
     idx pgconsole.search_indexes, q pgconsole.search_query, shortlist tsquery[])
-RETURNS text LANGUAGE plpgsql STABLE SET client_min_messages = warning AS $$
+RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    always tsquery := CASE WHEN shortlist IS NULL OR NOT q.plain THEN q.wanted ELSE '' END && !! q.unwanted;
+    -- The index knows no positions, so it gets phrases as their words, and they are checked afterwards.
+    wants_phrase boolean := q.wanted::text LIKE '%<%';
+    shuns_phrase boolean := q.unwanted::text LIKE '%<%';
+    always tsquery := CASE WHEN shortlist IS NOT NULL AND q.plain THEN '' ELSE regexp_replace(q.wanted::text, '<[-0-9]+>', '&', 'g') END;
     token text;
 BEGIN
+    IF NOT shuns_phrase THEN
+        always := always && !! q.unwanted;
+    END IF;
     FOREACH token IN ARRAY (pgconsole.search_filter_tokens(q.filter))[:20] LOOP
         always := always && pgconsole.search_any(ARRAY[token]);
     END LOOP;
@@ -53,26 +59,30 @@ BEGIN
     RETURN format(
 $sql$SELECT id, %s AS score
     FROM (
-        SELECT id, setweight(vector, 'A', '{}') AS vector, pgconsole.search_norm(length, %s) AS norm
+        SELECT id, setweight(vector, 'A', '{}') AS vector, pgconsole.search_norm(length, %s) AS norm, fields
         FROM %s
         WHERE %s
         OFFSET 0
-    ) matches$sql$,
+    ) candidates%s$sql$,
         pgconsole.search_score_sql(idx, q.terms), q.average_length, pgconsole.search_table(idx, 'documents'),
         concat_ws(E'\n            AND ',
             CASE WHEN shortlist IS NULL THEN format('vector @@ %L::tsquery', always)
                 ELSE format('vector @@ ANY (%L::tsquery[])', ARRAY(SELECT one && always FROM unnest(shortlist) one)) END,
-            'fields @> ' || quote_literal(q.filter),
             -- statement_timeout cannot be set from inside the statement that it should stop.
-            '(clock_timestamp() < ' || quote_literal(q.deadline) || ' OR pgconsole.search_timed_out())'));
+            '(clock_timestamp() < ' || quote_literal(q.deadline) || ' OR pgconsole.search_timed_out())'),
+        E'\n    WHERE ' || nullif(concat_ws(E'\n        AND ',
+            CASE WHEN wants_phrase THEN format('vector @@ %L::tsquery', q.wanted) END,
+            CASE WHEN shuns_phrase THEN format('NOT vector @@ %L::tsquery', q.unwanted) END,
+            'fields @> ' || quote_literal(q.filter), '(' || q.demand || ')', 'NOT (' || q.veto || ')'), ''));
 END $$;
 
 -- Queries for the documents likeliest to rank first. For each combination of the terms, it asks for the
 -- highest levels that about `enough` documents should reach, if words occur independently.
 -- `reach[t][level + 1]` is the share of documents in which term t reaches the level. NULL means every match.
 CREATE OR REPLACE FUNCTION pgconsole.search_shortlist(
-    terms pgconsole.search_term[], reach double precision[], population double precision, enough double precision)
-RETURNS tsquery[] LANGUAGE plpgsql STABLE AS $$
+    terms pgconsole.search_term[], reach double precision[], population double precision, enough double precision,
+    OUT queries tsquery[], OUT expected_in_all double precision)
+LANGUAGE plpgsql STABLE AS $$
 DECLARE
     cuts float8[] := 0.6::float8 || pgconsole.search_levels();
     -- Terms come heaviest first. The light ones of a long query are scored, but combined with no others.
@@ -87,14 +97,10 @@ DECLARE
     weakest integer;
     loss float8;
     worst_loss float8;
-    least_score float8;
-    most_score float8;
-    bar float8 := 0;
-    ceilings float8[] := '{}';
-    queries tsquery[] := '{}';
     query tsquery;
     narrowed boolean := false;
 BEGIN
+    expected_in_all := 0;
     FOR t IN 1..combined LOOP
         required := required | (terms[t].required::integer << (t - 1));
     END LOOP;
@@ -127,24 +133,19 @@ BEGIN
             levels[weakest] := levels[weakest] + 1;
         END LOOP;
         query := NULL;
-        least_score := 0;
-        most_score := 0;
         FOREACH t IN ARRAY members LOOP
             SELECT coalesce(query && one, one) INTO query FROM pgconsole.search_any(
                 ARRAY(SELECT pgconsole.search_level_token(lexeme, levels[t]) FROM unnest(terms[t].lexemes) lexeme)) one;
-            least_score := least_score + terms[t].weight * (1 - 1 / (1 + cuts[levels[t] + 1]));
-            most_score := most_score + terms[t].weight;
         END LOOP;
         queries := queries || query;
-        ceilings := ceilings || most_score;
+        expected_in_all := expected_in_all + expected;
         IF 0 < ANY (levels) THEN
             narrowed := true;
         ELSIF chosen.mask > 0 THEN
             whole := whole || chosen.mask;
-            ceilings[cardinality(ceilings)] := 'infinity';
         END IF;
     END LOOP;
-    RETURN CASE WHEN narrowed THEN queries END;
+    queries := CASE WHEN narrowed THEN queries END;
 END $$;
 
 -- The next `size` hits after the keyset `after` (score, id, seen), as {hits, matches, exhaustive}.
@@ -155,7 +156,10 @@ DECLARE
     terms pgconsole.search_term[] := ARRAY(SELECT t FROM unnest(q.terms) t WHERE t.weight > 0 ORDER BY t.required DESC, t.weight DESC);
     affordable float8 := pgconsole.setting('search_exhaustive')::float8 * greatest(cardinality(terms) - 2, 1);
     depth float8 := size + coalesce((after -> 'seen')::float8, 0);
-    enough float8 := 4 * greatest(depth, 10);
+    -- Few of the documents with a phrase's words have the phrase.
+    enough float8 := greatest(depth, 10) * CASE WHEN q.wanted::text LIKE '%<%' THEN 40 ELSE 4 END;
+    expected float8;
+    survivors float8;
     filter_tokens text[] := pgconsole.search_filter_tokens(q.filter);
     population float8 := q.documents;
     share float8;
@@ -182,8 +186,9 @@ BEGIN
             FROM unnest(terms) t);
     END IF;
     LOOP
-        shortlist := CASE WHEN reach IS NOT NULL AND share * population > affordable
-            THEN pgconsole.search_shortlist(terms, reach, population, enough) END;
+        IF reach IS NOT NULL AND share * population > affordable THEN
+            SELECT * INTO shortlist, expected FROM pgconsole.search_shortlist(terms, reach, population, enough);
+        END IF;
         answer := pgconsole.search_run(CASE WHEN shortlist IS NULL THEN 'score every match' ELSE 'score the likeliest matches' END, format(
 $sql$WITH scored AS MATERIALIZED (
     %s
@@ -198,9 +203,11 @@ FROM page$sql$,
             pgconsole.search_scored_sql(idx, q, shortlist),
             CASE WHEN after IS NOT NULL THEN format(' WHERE (-score, id) > (-%L::float8, %L)', after ->> 'score', after ->> 'id') END,
             size, pgconsole.search_table(idx, 'documents')));
-        -- A phrase, an exclusion or a filter may leave far fewer than expected.
-        EXIT WHEN shortlist IS NULL OR jsonb_array_length(answer -> 'hits') = size AND (answer -> 'matches')::float8 >= 2 * depth;
-        enough := enough * greatest(4, least(8 * depth / ((answer -> 'matches')::float8 + 1), 30));
+        EXIT WHEN shortlist IS NULL;
+        -- A phrase, an exclusion or a filter may leave far fewer than were asked for.
+        survivors := enough * (answer -> 'matches')::float8 / expected;
+        EXIT WHEN jsonb_array_length(answer -> 'hits') = size AND survivors >= 1.5 * depth;
+        enough := enough * greatest(3, least(4 * depth / (survivors + 0.1), 30));
     END LOOP;
     RETURN answer || jsonb_build_object('exhaustive', shortlist IS NULL);
 END $$;

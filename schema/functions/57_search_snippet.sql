@@ -33,7 +33,7 @@ END $$;
 -- {field, snippet, spans}: the passage with most of the query's words. Among equals it takes the lightest
 -- field, since a title is usually shown anyway.
 CREATE OR REPLACE FUNCTION pgconsole.search_snippet(idx pgconsole.search_indexes, document jsonb, lexemes text[])
-RETURNS jsonb LANGUAGE plpgsql STABLE SET client_min_messages = warning AS $$
+RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
     width CONSTANT integer := 200;
     lead_in CONSTANT integer := 40;

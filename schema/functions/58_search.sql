@@ -83,7 +83,8 @@ CREATE OR REPLACE FUNCTION pgconsole.search_page(
     exhaustive boolean DEFAULT false, timeout interval DEFAULT NULL, record boolean DEFAULT true)
 RETURNS jsonb LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET jit = off SET enable_seqscan = off SET max_parallel_workers_per_gather = 0
-SET work_mem = '32MB' SET lock_timeout = 0 SET extra_float_digits = 1 SET gin_fuzzy_search_limit = 0 SET datestyle = 'ISO' AS $$
+SET work_mem = '32MB' SET lock_timeout = 0 SET extra_float_digits = 1 SET gin_fuzzy_search_limit = 0 SET datestyle = 'ISO'
+SET client_min_messages = warning AS $$
 DECLARE
     started timestamptz := clock_timestamp();
     options jsonb := jsonb_build_object('filter', filter, 'prefix', prefix, 'infix', infix);
@@ -132,7 +133,7 @@ BEGIN
     RETURN jsonb_build_object(
         'hits', hits, 'corrected', q.corrected, 'exact', q.complete AND (ranked -> 'exhaustive')::boolean, 'cursor', cursor,
         'scored', ranked -> 'matches', 'seconds', extract(epoch FROM took), 'terms', q.terms,
-        'parsed', concat_ws(' but not ', nullif(q.wanted::text, ''), nullif(q.unwanted::text, '')),
+        'parsed', (q.wanted && !! q.unwanted)::text,
         'notes', q.notes || CASE WHEN NOT (ranked -> 'exhaustive')::boolean THEN
             ARRAY[format('too many matches to score them all; scored the likeliest %s', ranked -> 'matches')] END);
 END $$;

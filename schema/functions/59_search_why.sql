@@ -11,7 +11,7 @@ BEGIN
         (SELECT string_agg(format($sql$%L::jsonb || jsonb_build_object('frequency', %s, 'score', %s)$sql$,
             jsonb_build_object('word', t.word, 'kind', t.kind, 'documents', t.documents, 'weight', t.weight),
             pgconsole.search_frequency_sql(idx, t), pgconsole.search_score_sql(idx, ARRAY[t])), ', ')
-         FROM unnest(q.terms) t WHERE t.kind <> 'stop'),
+         FROM unnest(q.terms) t WHERE t.lexemes <> '{}'),
         q.average_length, pgconsole.search_table(idx, 'documents')) INTO parts USING id;
     RETURN parts;
 END $$;
@@ -19,7 +19,7 @@ END $$;
 -- The verdict on a document that is indexed, passes the filter and does not match.
 CREATE OR REPLACE FUNCTION pgconsole.search_why_unmatched(
     idx pgconsole.search_indexes, q pgconsole.search_query, document pgconsole.search_documents, OUT verdict text, OUT reason text)
-LANGUAGE plpgsql SET client_min_messages = warning AS $$
+LANGUAGE plpgsql AS $$
 DECLARE
     language regconfig := idx.language;
     missing pgconsole.search_term[] := ARRAY(
@@ -67,7 +67,8 @@ CREATE OR REPLACE FUNCTION pgconsole.search_why(
     correct boolean DEFAULT true, timeout interval DEFAULT NULL, ranked boolean DEFAULT true)
 RETURNS jsonb LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET jit = off SET enable_seqscan = off SET max_parallel_workers_per_gather = 0
-SET work_mem = '32MB' SET lock_timeout = 0 SET extra_float_digits = 1 SET gin_fuzzy_search_limit = 0 SET datestyle = 'ISO' AS $$
+SET work_mem = '32MB' SET lock_timeout = 0 SET extra_float_digits = 1 SET gin_fuzzy_search_limit = 0 SET datestyle = 'ISO'
+SET client_min_messages = warning AS $$
 DECLARE
     begun record := pgconsole.search_begin(index, query, filter, prefix, infix, correct, timeout);
     idx pgconsole.search_indexes := begun.idx;
@@ -80,8 +81,12 @@ DECLARE
     rank bigint;
     matches bigint;
     page jsonb;
+    demanded boolean;
+    vetoed boolean;
 BEGIN
     EXECUTE format('SELECT * FROM %s WHERE id = $1', pgconsole.search_table(idx, 'documents')) INTO document USING id;
+    EXECUTE format('SELECT %s, %s FROM (SELECT ($1).*) d', coalesce(q.demand, 'true'), coalesce(q.veto, 'false'))
+    INTO demanded, vetoed USING document;
     IF document.id IS NULL THEN
         verdict := 'not indexed';
         reason := format('the index has no document with the id %L', id) || CASE
@@ -92,11 +97,14 @@ BEGIN
         SELECT 'filtered out', string_agg(format('the filter wants %s to contain %s, and the document has %s',
             key, value, coalesce(left((document.fields -> key)::text, 100), 'no such field')), '; ')
         INTO verdict, reason FROM jsonb_each(q.filter) WHERE NOT document.fields @> jsonb_build_object(key, value);
-    ELSIF document.vector @@ q.unwanted THEN
+    ELSIF document.vector @@ q.unwanted OR vetoed THEN
         SELECT 'excluded', 'the document has what the query excludes: ' || string_agg(word, ', ') INTO verdict, reason
-        FROM unnest(q.terms) WHERE kind = 'excluded' AND document.vector @@ pgconsole.search_any(lexemes);
+        FROM unnest(q.terms) WHERE kind = 'excluded' AND (lexemes = '{}' OR document.vector @@ pgconsole.search_any(lexemes));
     ELSIF NOT document.vector @@ q.wanted THEN
         SELECT * INTO verdict, reason FROM pgconsole.search_why_unmatched(idx, q, document);
+    ELSIF NOT demanded THEN
+        verdict := 'no match';
+        reason := 'the document has the right stems, but does not spell the phrase or wildcard as the query does';
     ELSE
         verdict := 'ranked';
         reason := 'the document matches';

@@ -29,6 +29,8 @@ CREATE TABLE pgconsole.search_indexes (
     source regclass,
     key text,
     columns text[],
+    -- How many of the table's partitions it has been following.
+    partitions integer NOT NULL DEFAULT 0,
     -- The backfill has passed `filled_to`, except for the `skipped` keys, whose rows were locked.
     filling boolean NOT NULL DEFAULT false,
     filled_to text,
@@ -91,7 +93,27 @@ CREATE UNLOGGED TABLE pgconsole.search_samples (
     PRIMARY KEY (index, reason, slot)
 );
 
--- One word of a query.
+-- One word of a query, as it was written. An item is what stands between spaces or quotes, and items joined
+-- by `or` share a clause.
+CREATE TYPE pgconsole.search_piece AS (
+    clause bigint,
+    item bigint,
+    quoted boolean,
+    excluded boolean,
+    -- The words of its item must stand together.
+    joined boolean,
+    -- Its item has the clause to itself.
+    alone boolean,
+    word text,
+    -- For LIKE, if it has a wildcard or must be spelled just so.
+    pattern text,
+    -- Its pattern is looked up in the vocabulary. One an item is enough.
+    expands boolean,
+    -- What the index is asked for it. Empty for a stop word.
+    match tsquery
+);
+
+-- One word of a query, as it is scored.
 CREATE TYPE pgconsole.search_term AS (
     word text,
     -- word, phrase, corrected, prefix, substring, excluded, unknown or stop
@@ -111,6 +133,10 @@ CREATE TYPE pgconsole.search_query AS (
     -- A hit matches `wanted`, does not match `unwanted`, and contains `filter`.
     wanted tsquery,
     unwanted tsquery,
+    -- SQL conditions on `vector` and `fields` for what the index cannot tell: the stop words of a phrase,
+    -- and spelling within a word. A hit meets `demand` and not `veto`.
+    demand text,
+    veto text,
     filter jsonb,
     -- Holding any scored term is enough for `wanted`.
     plain boolean,
