@@ -71,7 +71,8 @@ def _tantivy(documents: Sequence[Mapping[str, str]]) -> Ranker:
 
 
 def _ts_rank(connection: psycopg.Connection[Any], query: str) -> Ranker:
-    sql = f"SELECT id FROM plain, CAST({query} AS tsquery) q WHERE vector @@ q ORDER BY ts_rank(vector, q) DESC LIMIT 10"
+    sql = f"""SELECT id FROM plain, CAST({query} AS tsquery) q WHERE vector @@ q
+        ORDER BY ts_rank(vector, q) DESC LIMIT 10"""
     return lambda text: [id for (id,) in connection.execute(sql.encode(), (text,))]
 
 

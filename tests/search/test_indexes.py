@@ -30,7 +30,8 @@ def assert_statistics_are_exact(pg, conn):
     documents = table(conn, "documents")
     recounted = conn.execute(
         f"""SELECT token, count(*) FROM {documents}, unnest(tsvector_to_array(vector)) token GROUP BY 1
-        UNION ALL SELECT '~documents', count(*) FROM {documents} UNION ALL SELECT '~length', sum(length) FROM {documents}"""
+        UNION ALL SELECT '~documents', count(*) FROM {documents}
+        UNION ALL SELECT '~length', sum(length) FROM {documents}"""
     )
     assert kept == dict(recounted.fetchall())
 
@@ -133,7 +134,7 @@ def test_an_index_follows_its_table(pg, conn, attached):
     for statement, expected in [
         ("INSERT INTO posts VALUES (1, 'fig'), (3, 'apple') ON CONFLICT (id) DO UPDATE SET title = 'fig'", ["3"]),
         ("UPDATE posts SET id = id + 10", ["13"]),
-        ("MERGE INTO posts USING (SELECT 11 AS n) s ON id = n WHEN MATCHED THEN UPDATE SET title = 'apple'", ["11", "13"]),
+        ("MERGE INTO posts USING abs(11) n ON id = n WHEN MATCHED THEN UPDATE SET title = 'apple'", ["11", "13"]),
         ("DELETE FROM posts WHERE id = 13", ["11"]),
         ("TRUNCATE posts", []),
         ("INSERT INTO posts VALUES (5, 'apple', '', 'live')", ["5"]),
@@ -366,7 +367,8 @@ def reader(server, database, superuser_dsn):
     execute(
         superuser_dsn,
         f"""CREATE ROLE {role} LOGIN; GRANT USAGE ON SCHEMA pgconsole TO {role};
-        GRANT SELECT ON pgconsole.schema_version TO {role}; GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA pgconsole TO {role}""",
+        GRANT SELECT ON pgconsole.schema_version TO {role};
+        GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA pgconsole TO {role}""",
     )
     with Client(server.dsn(database, role), sweep=False) as client:
         yield role, client
