@@ -54,7 +54,9 @@ class FaultRun:
             time.sleep(0.05)
 
     def start_worker(self, queue: str, slots: int) -> subprocess.Popen[bytes]:
-        command = f"-m pgconsole worker benchmarks.faults_app:pg -q {queue} -c {slots} --lease {LEASE} --quiet"
+        command = (
+            f"-m pgconsole worker benchmarks.faults_app:pg -q {queue} -c {slots} --lease {LEASE} --quiet"
+        )
         with self.log_file.open("a") as log:
             return subprocess.Popen(
                 [sys.executable, *command.split()],
@@ -131,7 +133,13 @@ class FaultRun:
         """Each round has every fault once. Returns how often each promise was broken."""
         self.runs_file.touch()
         self.sql("CREATE TABLE effects (job bigint)")
-        faults: list[Callable[[], None]] = [self.kill, self.freeze, self.cut, self.crash, self.restart] * rounds
+        faults: list[Callable[[], None]] = [
+            self.kill,
+            self.freeze,
+            self.cut,
+            self.crash,
+            self.restart,
+        ] * rounds
         self.random.shuffle(faults)
         try:
             self.workers += [self.start_worker(*worker) for worker in WORKERS]
@@ -166,7 +174,10 @@ class FaultRun:
             self.seen["jobs run more than once"] += len(runs[job]) > 1
         counted = Counter({(q.name, s): getattr(q, s) for q in self.pg.queues.list() for s in STATES})
         actual = Counter(
-            {(q, s): n for q, s, n in self.sql("SELECT queue, state, count(*) FROM pgconsole.all_jobs GROUP BY 1, 2")}
+            {
+                (q, s): n
+                for q, s, n in self.sql("SELECT queue, state, count(*) FROM pgconsole.all_jobs GROUP BY 1, 2")
+            }
         )
         succeeded = {job for job, _, _ in rows if runs[job]}
         return {
@@ -175,7 +186,9 @@ class FaultRun:
                 effects[job] != 1 for job, task, _ in rows if task == "transactional"
             ),
             "jobs run twice though their worker was neither killed nor frozen": unexcused,
-            "difference between the console's counts and count(*)": ((counted - actual) + (actual - counted)).total(),
+            "difference between the console's counts and count(*)": (
+                (counted - actual) + (actual - counted)
+            ).total(),
         }
 
 

@@ -63,7 +63,9 @@ def load(dsn: str, jobs: int, delay: float | None = None) -> int:
 @contextlib.contextmanager
 def worker(dsn: str, *options: str, client: str = "pg") -> Iterator[subprocess.Popen[bytes]]:
     command = [sys.executable, "-m", "pgconsole", "worker", f"benchmarks.queue_app:{client}", *options]
-    with subprocess.Popen(command, env=os.environ | {"PGCONSOLE_DSN": dsn}, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        command, env=os.environ | {"PGCONSOLE_DSN": dsn}, stderr=subprocess.DEVNULL
+    ) as process:
         try:
             yield process
         finally:
@@ -100,7 +102,9 @@ def best() -> None:
             f"pgconsole {' '.join(BEST)}": lambda: drain(dsn, *BEST),
             f"PGQueuer, batches of {PGQUEUER_BATCH}": lambda: peers.pgqueuer_drain(dsn, JOBS, PGQUEUER_BATCH),
         }
-        report(f"Drain {JOBS:,} no-op async jobs, best settings (target 3×)", alternate(sides, ROUNDS), "jobs/s")
+        report(
+            f"Drain {JOBS:,} no-op async jobs, best settings (target 3×)", alternate(sides, ROUNDS), "jobs/s"
+        )
 
 
 def defaults() -> None:
@@ -216,7 +220,9 @@ def producers() -> None:
             pg.jobs.wait(pg.jobs.enqueue("nothing", {"n": 1}), 30)
         values = """('nothing', '{"n": 1}')"""
         sides = {
-            "pgconsole.enqueue, the jobs being run": lambda: pgbench(server, f"SELECT pgconsole.enqueue{values}"),
+            "pgconsole.enqueue, the jobs being run": lambda: pgbench(
+                server, f"SELECT pgconsole.enqueue{values}"
+            ),
             "a plain INSERT": lambda: pgbench(server, f"INSERT INTO plain (task, payload) VALUES {values}"),
         }
         report("32 SQL producers on a 2 ms disk (target 0.7×)", alternate(sides, ROUNDS), "jobs/s")
@@ -226,7 +232,9 @@ def snapshot() -> None:
     with postgres() as server:
         dsn = server.dsn()
         sides = {"snapshot held": lambda: drain(dsn, *BEST, snapshot=True), "none": lambda: drain(dsn, *BEST)}
-        report(f"Drain {JOBS:,} jobs under an old snapshot (target 0.75×)", alternate(sides, ROUNDS), "jobs/s")
+        report(
+            f"Drain {JOBS:,} jobs under an old snapshot (target 0.75×)", alternate(sides, ROUNDS), "jobs/s"
+        )
 
 
 def drain_backlog(dsn: str) -> tuple[float, float, list[float]]:
@@ -262,8 +270,15 @@ def backlog() -> None:
         f"{BACKLOG:,} finished": finished,
     }
     report(f"Drain {JOBS:,} jobs beside a backlog (target: at most 1.25× slower)", figures, "jobs/s")
-    moments = {"after a tenth": megabytes[len(megabytes) // 10], "after nine tenths": megabytes[-len(megabytes) // 10]}
-    report(f"Worker memory over {BACKLOG:,} jobs (target 100 MB, flat)", {"peak": max(megabytes), **moments}, "MB")
+    moments = {
+        "after a tenth": megabytes[len(megabytes) // 10],
+        "after nine tenths": megabytes[-len(megabytes) // 10],
+    }
+    report(
+        f"Worker memory over {BACKLOG:,} jobs (target 100 MB, flat)",
+        {"peak": max(megabytes), **moments},
+        "MB",
+    )
 
 
 if __name__ == "__main__":

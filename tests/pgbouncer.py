@@ -45,7 +45,10 @@ server_round_robin = 1
 
     def accepts():
         assert process.poll() is None, "PgBouncer did not start"
-        with contextlib.suppress(psycopg.OperationalError), psycopg.connect(pooled(server.dsn(user=users[0]))):
+        with (
+            contextlib.suppress(psycopg.OperationalError),
+            psycopg.connect(pooled(server.dsn(user=users[0]))),
+        ):
             return True
 
     with subprocess.Popen([program, "--quiet", settings], **server.process_options) as process:

@@ -25,14 +25,14 @@ CREATE OR REPLACE FUNCTION pgconsole.ring_for_new_jobs() RETURNS trigger LANGUAG
 DECLARE
     rung boolean;
 BEGIN
-    rung := CASE WHEN pg_catalog.pg_try_advisory_xact_lock(1885823843, 1)
-        THEN pg_catalog.pg_notify('pgconsole_jobs', '') IS NOT NULL END;
+    IF NEW.kind IN ('enqueued', 'retried') AND pg_catalog.pg_try_advisory_xact_lock(1885823843, 1) THEN
+        rung := pg_catalog.pg_notify('pgconsole_jobs', '') IS NULL;  -- An assignment is cheaper than PERFORM.
+    END IF;
     RETURN NULL;
 END $$;
 
--- Deferred, or a long transaction would silence the others. The condition passes a transaction's first row only.
-CALL pgconsole.ensure_trigger('pgconsole.jobs', 'ring_for_new_jobs', $$
-    CREATE CONSTRAINT TRIGGER ring_for_new_jobs AFTER INSERT ON pgconsole.jobs INITIALLY DEFERRED FOR EACH ROW
-    WHEN (current_setting('pgconsole.will_ring', true) IS DISTINCT FROM set_config('pgconsole.will_ring', 'on', true))
-    EXECUTE FUNCTION pgconsole.ring_for_new_jobs()
+-- Deferred, or a long transaction would silence the others. On the ledger, which has one row for many jobs.
+CALL pgconsole.ensure_trigger('pgconsole.job_ledger', 'ring_for_new_jobs', $$
+    CREATE CONSTRAINT TRIGGER ring_for_new_jobs AFTER INSERT ON pgconsole.job_ledger INITIALLY DEFERRED
+    FOR EACH ROW EXECUTE FUNCTION pgconsole.ring_for_new_jobs()
 $$);

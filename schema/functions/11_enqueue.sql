@@ -3,7 +3,7 @@ CREATE OR REPLACE FUNCTION pgconsole.payload_fault(payload jsonb) RETURNS text
 LANGUAGE sql STABLE PARALLEL SAFE AS $$
     SELECT CASE
         WHEN jsonb_typeof(payload) <> 'object' THEN 'must be a JSON object, not ' || jsonb_typeof(payload)
-        WHEN octet_length(payload::text) < 400 THEN NULL
+        WHEN pg_column_size(payload) < 200 THEN NULL
         WHEN octet_length(payload::text) > 4194304 THEN 'is over the limit of 4 MB; store the data elsewhere and pass its key'
         WHEN payload @? 'strict $.**{201}' THEN 'is nested more than 200 levels deep'
     END

@@ -39,6 +39,10 @@ CREATE TABLE pgconsole.jobs (
     CONSTRAINT payload_is_object CHECK (jsonb_typeof(payload) = 'object')
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 5000, vacuum_truncate = off);
 
+-- A lane is one task in one queue. An index on its hash costs an insert half of what the two names would.
+CREATE FUNCTION pgconsole.lane_key(queue text, task text) RETURNS bigint LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN hashtextextended(task, hashtextextended(queue, 0));
+
 -- The task is part of the key so that a backlog of a paused or unknown task is never walked over.
 CREATE INDEX jobs_ready ON pgconsole.jobs (queue, task, (-priority), run_at, id) WHERE state = 'ready';
 CREATE INDEX jobs_scheduled ON pgconsole.jobs (run_at) WHERE state = 'scheduled';

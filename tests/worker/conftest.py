@@ -55,7 +55,9 @@ def work(pg):
 @pytest.fixture
 def spawn(dsn, sql, tmp_path):
     """Starts `pgconsole worker` for app.py. `.log()` is what it has written."""
-    sql("CREATE TABLE marks (job bigint, attempt int, pid int); CREATE TABLE gate (); CREATE TABLE effects (attempt int)")
+    sql(
+        "CREATE TABLE marks (job bigint, attempt int, pid int); CREATE TABLE gate (); CREATE TABLE effects (attempt int)"
+    )
     started, numbers = [], itertools.count()
 
     def start(*options):

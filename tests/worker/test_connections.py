@@ -19,7 +19,11 @@ OTHERS = "FROM pg_stat_activity WHERE datname = current_database() AND applicati
 def wait_until_dozing(sql):
     """Until the worker listens, and its looks have thinned out."""
     eventually(lambda: sql(f"SELECT 1 {OTHERS} AND query LIKE 'LISTEN%'"))
-    eventually(lambda: sql(f"SELECT 1 {OTHERS} AND query LIKE '%trade_jobs%' AND state_change < now() - interval '0.2 s'"))
+    eventually(
+        lambda: sql(
+            f"SELECT 1 {OTHERS} AND query LIKE '%trade_jobs%' AND state_change < now() - interval '0.2 s'"
+        )
+    )
 
 
 def test_the_doorbell_rings_again_after_every_connection_is_cut(pg, work, sql, reaches):
@@ -42,7 +46,9 @@ def test_a_worker_sleeps_until_the_next_job_is_due(pg, conn, work, reaches):
     task = pg.task(name="t")(lambda: None)
     task.options(delay=100).enqueue()
     worker = conn.execute("SELECT pgconsole.register_worker('host', 1, '{t}')").fetchone()
-    advice = conn.execute("SELECT payload::jsonb FROM pgconsole.claim_batch(%s, 1, NULL)", worker).fetchone()[0]
+    advice = conn.execute("SELECT payload::jsonb FROM pgconsole.claim_batch(%s, 1, NULL)", worker).fetchone()[
+        0
+    ]
     assert 70 < advice["wait"] <= 100
     work(poll=600, upkeep=False)
     job = reaches(task.options(delay=0.3).enqueue(), "succeeded")

@@ -14,7 +14,9 @@ from tests.support import eventually
 
 
 def test_options_are_stored(pg):
-    job = pg.jobs.get(pg.jobs.enqueue("t", {"a": 1}, queue="q", priority=3, delay=60, max_attempts=2, timeout=1.5))
+    job = pg.jobs.get(
+        pg.jobs.enqueue("t", {"a": 1}, queue="q", priority=3, delay=60, max_attempts=2, timeout=1.5)
+    )
     assert (job.task, job.payload, job.queue, job.priority) == ("t", {"a": 1}, "q", 3)
     assert (job.state, job.attempt, job.max_attempts, job.timeout) == ("scheduled", 0, 2, 1.5)
     assert job.run_at - job.created_at == timedelta(seconds=60)
@@ -27,7 +29,9 @@ def test_a_time_in_the_past_is_ready_and_does_not_jump_the_queue(pg):
 
 def test_many_come_back_in_order(pg, sql):
     ids = pg.jobs.enqueue_many("t", ({"n": n} for n in range(500)))
-    assert sql("SELECT id, (payload->'n')::int FROM pgconsole.jobs ORDER BY 2") == list(zip(ids, range(500), strict=True))
+    assert sql("SELECT id, (payload->'n')::int FROM pgconsole.jobs ORDER BY 2") == list(
+        zip(ids, range(500), strict=True)
+    )
     assert pg.jobs.enqueue_many("t", []) == []
 
 
@@ -62,7 +66,10 @@ def test_a_tasks_declaration_holds_for_jobs_enqueued_by_name_and_from_sql(pg, sq
     by_name = pg.jobs.get(pg.jobs.enqueue("send"))
     assert (by_name.queue, by_name.priority, by_name.max_attempts, by_name.timeout) == ("mail", 4, 2, 30)
     pg.run_jobs()
-    assert [(job.max_attempts, job.timeout) for job in map(pg.jobs.get, (early, explicit))] == [(2, 30), (9, 60)]
+    assert [(job.max_attempts, job.timeout) for job in map(pg.jobs.get, (early, explicit))] == [
+        (2, 30),
+        (9, 60),
+    ]
     late = pg.jobs.get(sql("SELECT pgconsole.enqueue('send')")[0][0])
     assert (late.queue, late.priority, late.max_attempts) == ("mail", 4, 2)
 
@@ -185,7 +192,9 @@ def test_a_duplicate_that_races_workers_always_gets_an_id(pg, work):
 
 def test_many_with_unique_keys(pg):
     held = pg.jobs.enqueue("t", unique_key="b")
-    z, b, loose, z_again = pg.jobs.enqueue_many("t", [{"n": n} for n in range(4)], unique_keys=["z", "b", None, "z"])
+    z, b, loose, z_again = pg.jobs.enqueue_many(
+        "t", [{"n": n} for n in range(4)], unique_keys=["z", "b", None, "z"]
+    )
     assert (b, z_again) == (held, z)
     assert [pg.jobs.get(job).payload for job in (z, loose)] == [{"n": 0}, {"n": 2}]
 

@@ -5,7 +5,13 @@ from dataclasses import dataclass
 
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 LIVE = ("scheduled", "ready", "running")
 ALLOWANCE = 2
@@ -44,7 +50,9 @@ class LifeCycle(RuleBasedStateMachine):
     def __init__(self, pg, conn):
         super().__init__()
         self.pg, self.conn = pg, conn
-        conn.execute("DELETE FROM pgconsole.jobs; DELETE FROM pgconsole.finished_jobs; DELETE FROM pgconsole.queues")
+        conn.execute(
+            "DELETE FROM pgconsole.jobs; DELETE FROM pgconsole.finished_jobs; DELETE FROM pgconsole.queues"
+        )
         self.call("""declare_tasks('[{"name": "t", "backoff": 3600}]')""")
         self.workers = [self.call("register_worker('host', 1, '{t}', lease => '1 hour')") for _ in range(2)]
         self.jobs, self.runs = {}, []
@@ -63,9 +71,15 @@ class LifeCycle(RuleBasedStateMachine):
         job_id = list(self.jobs)[number % len(self.jobs)]
         return job_id, self.jobs[job_id]
 
-    @rule(priority=st.integers(0, 1), later=st.sampled_from([False, False, True]), key=st.sampled_from([None, "a"]))
+    @rule(
+        priority=st.integers(0, 1),
+        later=st.sampled_from([False, False, True]),
+        key=st.sampled_from([None, "a"]),
+    )
     def enqueue(self, priority, later, key):
-        job_id = self.pg.jobs.enqueue("t", priority=priority, delay=3600 * later, unique_key=key, max_attempts=ALLOWANCE)
+        job_id = self.pg.jobs.enqueue(
+            "t", priority=priority, delay=3600 * later, unique_key=key, max_attempts=ALLOWANCE
+        )
         if twin := self.twin(key):
             assert job_id == twin
         else:
@@ -76,8 +90,17 @@ class LifeCycle(RuleBasedStateMachine):
     @rule(worker=workers, count=st.integers(1, 3))
     def claim(self, worker, count):
         query = "SELECT id, fence FROM pgconsole.claim_jobs(%s, %s)"
-        claimed, ready = self.conn.execute(query, (self.workers[worker], count)).fetchall(), self.having("ready")
-        room = 0 if self.paused else count if self.cap is None else max(self.cap - len(self.having("running")), 0)
+        claimed, ready = (
+            self.conn.execute(query, (self.workers[worker], count)).fetchall(),
+            self.having("ready"),
+        )
+        room = (
+            0
+            if self.paused
+            else count
+            if self.cap is None
+            else max(self.cap - len(self.having("running")), 0)
+        )
         most_urgent = sorted((job.priority for job in ready.values()), reverse=True)[: min(count, room)]
         assert [ready[job_id].priority for job_id, _ in claimed] == most_urgent
         for job_id, fence in claimed:
@@ -151,11 +174,17 @@ class LifeCycle(RuleBasedStateMachine):
 
     @invariant()
     def the_tables_and_the_counts_match_the_model(self):
-        rows = self.conn.execute("SELECT id, state, attempt, jsonb_array_length(errors) FROM pgconsole.all_jobs ORDER BY 1")
-        assert rows.fetchall() == [(job_id, job.state, job.attempt, job.errors) for job_id, job in self.jobs.items()]
+        rows = self.conn.execute(
+            "SELECT id, state, attempt, jsonb_array_length(errors) FROM pgconsole.all_jobs ORDER BY 1"
+        )
+        assert rows.fetchall() == [
+            (job_id, job.state, job.attempt, job.errors) for job_id, job in self.jobs.items()
+        ]
         counts = self.conn.execute("SELECT state, jobs FROM pgconsole.job_counts").fetchall()
         assert dict(counts) == Counter(job.state for job in self.jobs.values())
 
 
 def test_the_life_cycle_of_jobs(pg, conn):
-    run_state_machine_as_test(lambda: LifeCycle(pg, conn), settings=settings(max_examples=30, stateful_step_count=40))
+    run_state_machine_as_test(
+        lambda: LifeCycle(pg, conn), settings=settings(max_examples=30, stateful_step_count=40)
+    )

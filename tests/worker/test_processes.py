@@ -14,8 +14,14 @@ def marks(sql, count):
 
 def test_a_burst_runs_what_is_ready_in_its_queues_and_logs_it(pg, cli, dsn):
     good, bad = pg.jobs.enqueue("echo", {"value": 7}, queue="a"), pg.jobs.enqueue("broken", queue="b")
-    left = [pg.jobs.enqueue("echo"), pg.jobs.enqueue("echo", queue="a", delay=600), pg.jobs.enqueue("new", queue="a")]
-    log = cli("worker", "tests/worker/app.py:pg", "--burst", "-q", "a", "-q", "b", "--dsn", dsn, cwd=ROOT).stderr
+    left = [
+        pg.jobs.enqueue("echo"),
+        pg.jobs.enqueue("echo", queue="a", delay=600),
+        pg.jobs.enqueue("new", queue="a"),
+    ]
+    log = cli(
+        "worker", "tests/worker/app.py:pg", "--burst", "-q", "a", "-q", "b", "--dsn", dsn, cwd=ROOT
+    ).stderr
     assert (pg.jobs.get(good).result, pg.jobs.get(bad).state) == (7, "failed")
     assert [pg.jobs.get(job).attempt for job in left] == [0, 0, 0]
     assert f"job {good} a/echo succeeded" in log and f"job {bad} b/broken failed for good" in log

@@ -19,14 +19,17 @@ class Foreign:
         return self.conn.execute(f"SELECT pgconsole.{function}", params).fetchone()[0]
 
     def claim(self, count=1):
-        return self.conn.execute("SELECT id, fence FROM pgconsole.claim_jobs(%s, %s)", (self.id, count)).fetchall()
+        return self.conn.execute(
+            "SELECT id, fence FROM pgconsole.claim_jobs(%s, %s)", (self.id, count)
+        ).fetchall()
 
     def claim_ids(self, count):
         return [job for job, _ in self.claim(count)]
 
     def fall_silent(self, seconds=60):
         self.conn.execute(
-            "UPDATE pgconsole.workers SET heartbeat_at = now() - %s * interval '1 s' WHERE id = %s", (seconds, self.id)
+            "UPDATE pgconsole.workers SET heartbeat_at = now() - %s * interval '1 s' WHERE id = %s",
+            (seconds, self.id),
         )
 
 
@@ -34,7 +37,9 @@ def test_priority_then_age_across_the_tasks_of_a_queue(pg, conn):
     plan = [("a", 0), ("b", 0), ("a", 5), ("c", -1), ("b", 5), ("a", 0), ("c", 9)]
     ids = [pg.jobs.enqueue(task, priority=priority) for task, priority in plan]
     worker = Foreign(conn, "abc")
-    assert worker.claim_ids(2) + worker.claim_ids(3) + worker.claim_ids(9) == [ids[n] for n in (6, 2, 4, 0, 1, 5, 3)]
+    assert worker.claim_ids(2) + worker.claim_ids(3) + worker.claim_ids(9) == [
+        ids[n] for n in (6, 2, 4, 0, 1, 5, 3)
+    ]
 
 
 def test_a_long_queue_does_not_starve_another(pg, conn):
@@ -78,7 +83,9 @@ def test_unknown_tasks_other_queues_and_paused_work_are_left(pg, conn):
 
 
 def blocks_read(conn, statement, *params):
-    plan = conn.execute(f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {statement}", params).fetchone()[0][0]["Plan"]
+    plan = conn.execute(f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {statement}", params).fetchone()[0][0][
+        "Plan"
+    ]
     return plan["Shared Hit Blocks"] + plan["Shared Read Blocks"]
 
 
@@ -89,13 +96,20 @@ def test_the_work_of_a_claim_follows_the_batch_and_not_the_backlog(pg, conn):
     def cycle():
         blocks = blocks_read(conn, "SELECT * FROM pgconsole.claim_jobs(%s, 5)", worker.id)
         running = "SELECT array_agg(id), array_agg(fence) FROM pgconsole.jobs WHERE state = 'running'"
-        return blocks + blocks_read(conn, "SELECT pgconsole.complete_jobs(%s, %s)", *conn.execute(running).fetchone())
+        return blocks + blocks_read(
+            conn, "SELECT pgconsole.complete_jobs(%s, %s)", *conn.execute(running).fetchone()
+        )
 
     for task in "tu":
         pg.jobs.enqueue_many(task, [{}] * 40)
     small = [cycle() for _ in range(7)][-1]
     pg.queues.pause(task="p")
-    for task, options in [("p", {"priority": 9}), ("unknown", {"priority": 9}), ("t", {}), ("u", {"delay": 600})]:
+    for task, options in [
+        ("p", {"priority": 9}),
+        ("unknown", {"priority": 9}),
+        ("t", {}),
+        ("u", {"delay": 600}),
+    ]:
         pg.jobs.enqueue_many(task, [{}] * 10_000, **options)
     assert cycle() < 2 * small
 
@@ -109,7 +123,9 @@ def test_a_bookmark_steps_over_what_an_old_snapshot_keeps_alive(pg, conn, dsn):
         bookmark = conn.execute(last_row, (worker.id,)).fetchone()[0] | {"look_cost": 60}
         claim = "SELECT * FROM pgconsole.claim_batch(%s, 1, %s)"
         blocks_read(conn, claim, worker.id, json.dumps(bookmark))
-        assert 3 * blocks_read(conn, claim, worker.id, json.dumps(bookmark)) < blocks_read(conn, claim, worker.id, None)
+        assert 3 * blocks_read(conn, claim, worker.id, json.dumps(bookmark)) < blocks_read(
+            conn, claim, worker.id, None
+        )
     assert worker.claim_ids(99) == ids[10_003:]
 
 
@@ -232,7 +248,9 @@ def test_the_sweep_prunes_old_jobs_but_keeps_failures(pg, conn):
     worker.call("fail_job(%s, %s, 'Oops', '', retry => false)", *second)
     worker.call("complete_job(%s, %s)", *third)
     pg.jobs.cancel([cancelled])
-    conn.execute("UPDATE pgconsole.finished_jobs SET finished_at = now() - interval '8 days' WHERE id <> %s", (recent,))
+    conn.execute(
+        "UPDATE pgconsole.finished_jobs SET finished_at = now() - interval '8 days' WHERE id <> %s", (recent,)
+    )
     assert pg.sweep()["old jobs deleted"] == 2
     assert sorted(job.id for job in pg.jobs.list()) == [failed, recent]
     pg.configure("job_retention", "0")

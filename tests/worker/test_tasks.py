@@ -63,7 +63,9 @@ def test_every_attempt_keeps_its_error_and_traceback(pg):
     pg.run_jobs()
     job = pg.jobs.get(job_id)
     assert (job.state, job.attempt) == ("failed", 3)
-    assert [(e.attempt, e.type, e.message) for e in job.errors] == [(n, "ConnectionError", f"smtp 45{n}") for n in (1, 2, 3)]
+    assert [(e.attempt, e.type, e.message) for e in job.errors] == [
+        (n, "ConnectionError", f"smtp 45{n}") for n in (1, 2, 3)
+    ]
     assert "in flaky" in job.errors[0].traceback and "execution.py" not in job.errors[0].traceback
 
 
@@ -125,7 +127,9 @@ def test_nothing_that_a_task_raises_or_returns_harms_its_batch_or_the_worker(pg,
     good = pg.task(name="good")(lambda: "ok").enqueue()
     assert len(pg.run_jobs(concurrency=30)) == len(bad) + 1
     assert sql("SELECT id FROM pgconsole.all_jobs WHERE state <> 'failed'") == [(good,)]
-    assert [pg.jobs.get(job).errors[0].type for job in bad[:14]] == [type(error).__name__ for error in errors] * 2
+    assert [pg.jobs.get(job).errors[0].type for job in bad[:14]] == [
+        type(error).__name__ for error in errors
+    ] * 2
     assert pg.jobs.get(bad[5]).errors[0].message == "a\\x00b\\ud800"
 
 
@@ -144,7 +148,11 @@ def test_text_that_the_databases_encoding_lacks_sinks_only_its_own_job(server):
         ids = [speak.enqueue(how) for how in ("raise", "return", "fine")]
         pg.run_jobs(concurrency=3)
         raised, returned, fine = map(pg.jobs.get, ids)
-    assert (raised.errors[0].message, returned.errors[0].type, fine.result) == ("\\u96ea", "UnstorableResult", "é")
+    assert (raised.errors[0].message, returned.errors[0].type, fine.result) == (
+        "\\u96ea",
+        "UnstorableResult",
+        "é",
+    )
 
 
 def test_a_timeout_cancels_an_async_task_and_says_where_it_was(pg):
@@ -317,6 +325,23 @@ def test_a_transaction_that_fails_at_commit_is_a_failed_attempt(pg, sql):
     job = twice.enqueue()
     pg.run_jobs()
     assert [error.type for error in pg.jobs.get(job).errors] == ["UniqueViolation"]
+
+
+def test_a_transactional_job_that_gets_no_connection_keeps_its_attempt(pg, superuser_dsn, database, caplog):
+    @pg.task(priority=1)
+    def take_every_connection():
+        execute(superuser_dsn, f"ALTER DATABASE {database} CONNECTION LIMIT 0")
+
+    @pg.task(priority=-1)
+    def give_them_back():
+        execute(superuser_dsn, f"ALTER DATABASE {database} CONNECTION LIMIT -1")
+
+    job = pg.task(name="t", transactional=True, max_attempts=1)(lambda: None).enqueue()
+    take_every_connection.enqueue()
+    give_them_back.enqueue()
+    pg.run_jobs()
+    assert pg.jobs.get(job).errors == []
+    assert "too many connections" in caplog.text
 
 
 def test_the_log_has_a_line_a_job_until_there_are_too_many(pg, caplog):

@@ -1,15 +1,21 @@
 """`transactional=True`: the task's writes and the job's completion are one transaction."""
 
 import asyncio
+import contextlib
+import random
 import select
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import psycopg
 
 from pgconsole.db.borrowed import run_borrowed, run_borrowed_async
 from pgconsole.db.database import Database
+from pgconsole.errors import Unavailable
+from pgconsole.jobs.context import Snooze
 from pgconsole.jobs.worker import protocol
+from pgconsole.jobs.worker.journal import label
+from pgconsole.jobs.worker.line import log
 from pgconsole.jobs.worker.run import Run
 
 C = TypeVar("C", psycopg.Connection[Any], psycopg.AsyncConnection[Any])
@@ -24,7 +30,8 @@ class Transactions:
         self._idle_async: list[psycopg.AsyncConnection[Any]] = []
 
     def run(self, run: Run, call: Callable[[], Any]) -> None:
-        connection = run.connection = _take(self._idle) or self._database.connect()
+        with _snoozing_without_a_connection(run):
+            connection = run.connection = _take(self._idle) or self._database.connect()
         try:
             with connection.transaction():
                 run.returned(call())
@@ -34,7 +41,8 @@ class Transactions:
             _give_back(self._idle, connection, run)
 
     async def run_async(self, run: Run, call: Callable[[], Any]) -> None:
-        connection = run.connection = _take(self._idle_async) or await self._database.connect_async()
+        with _snoozing_without_a_connection(run):
+            connection = run.connection = _take(self._idle_async) or await self._database.connect_async()
         try:
             async with connection.transaction():
                 run.returned(await call())
@@ -47,6 +55,16 @@ class Transactions:
     def close(self) -> None:
         for connection in (*self._idle, *self._idle_async):
             connection.pgconn.finish()
+
+
+@contextlib.contextmanager
+def _snoozing_without_a_connection(run: Run) -> Iterator[None]:
+    """The task has not begun, so this costs no attempt."""
+    try:
+        yield
+    except Unavailable as error:
+        log.warning("%s has to wait: %s", label(run), error)
+        raise Snooze(random.uniform(1, 2)) from None
 
 
 def _require_current(run: Run, completed: bool) -> None:
