@@ -1,3 +1,8 @@
+-- PostgreSQL keeps the text of CREATE ROLE and its kin as it was typed.
+CREATE OR REPLACE FUNCTION pgconsole.without_passwords(statement text) RETURNS text LANGUAGE sql IMMUTABLE AS $$
+    SELECT pg_catalog.regexp_replace(statement, $re$(password\s*=?\s*e?')(?:[^']|'')*$re$, $to$\1***$to$, 'gi')
+$$;
+
 -- Every session that serves a client or a standby, and autovacuum's, except the caller's own.
 -- Without pg_read_all_stats, PostgreSQL hides the state, times and statement of other roles' sessions.
 CREATE OR REPLACE FUNCTION pgconsole.backends() RETURNS TABLE (
@@ -25,7 +30,7 @@ CREATE OR REPLACE FUNCTION pgconsole.backends() RETURNS TABLE (
     )
     SELECT a.pid, a.usename::text, a.datname::text, a.application_name, host(a.client_addr), a.backend_type, a.state,
         a.wait_event_type || ': ' || a.wait_event,
-        CASE WHEN a.backend_start IS NOT NULL THEN a.query END,
+        CASE WHEN a.backend_start IS NOT NULL THEN pgconsole.without_passwords(a.query) END,
         extract(epoch FROM statement_timestamp() - a.xact_start)::float8,
         extract(epoch FROM statement_timestamp() - a.state_change)::float8,
         w.lock, extract(epoch FROM statement_timestamp() - w.waitstart)::float8,

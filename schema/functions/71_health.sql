@@ -28,7 +28,8 @@ CREATE OR REPLACE FUNCTION pgconsole.health_dead_rows() RETURNS TABLE (
     FROM pg_class c
     CROSS JOIN LATERAL (SELECT jsonb_object_agg(option_name, option_value) FROM pg_options_to_table(c.reloptions)) o (options)
     LEFT JOIN pgconsole.health_watch w ON w.kind = 'vacuum due' AND w.name = c.oid::regclass::text
-    WHERE CASE WHEN c.relkind IN ('r', 'm') AND c.relpersistence <> 't' THEN pg_stat_get_dead_tuples(c.oid) >= 10000 END
+    WHERE CASE WHEN c.relkind IN ('r', 'm') AND c.relpersistence <> 't' AND NOT c.relisshared
+            THEN pg_stat_get_dead_tuples(c.oid) >= 10000 END
         AND pg_stat_get_dead_tuples(c.oid) >
             coalesce(o.options ->> 'autovacuum_vacuum_threshold', current_setting('autovacuum_vacuum_threshold'))::float8
             + coalesce(o.options ->> 'autovacuum_vacuum_scale_factor', current_setting('autovacuum_vacuum_scale_factor'))::float8

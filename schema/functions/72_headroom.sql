@@ -73,7 +73,7 @@ BEGIN
         SELECT concat(s.userid, ':', coalesce(s.queryid::text, 'hidden ' || s.place)),
             nullif(pgconsole.health_part(substring(s.query FROM 'pgconsole\.(\w+)')), pgconsole.health_part(NULL)),
             pg_get_userbyid(s.userid)::text, s.calls, s.total_exec_time / 1000, s.share, s.rows,
-            CASE WHEN s.queryid IS NOT NULL THEN left(s.query, 10000) END
+            CASE WHEN s.queryid IS NOT NULL THEN pgconsole.without_passwords(left(s.query, 10000)) END
         FROM (
             SELECT *, total_exec_time / nullif(sum(total_exec_time) OVER (), 0) AS share, row_number() OVER () AS place
             FROM %s.pg_stat_statements

@@ -82,6 +82,11 @@ def test_cancel_stops_a_statement_and_keeps_the_session(pg, sessions):
         pg.health.cancel(pid)
 
 
+def test_a_password_in_a_statement_is_masked(pg, sessions):
+    sessions.open("BEGIN", "ALTER ROLE owner PASSWORD 'it''s secret'")
+    assert pg.health.backends()[0].query == "ALTER ROLE owner PASSWORD '***'"
+
+
 def test_what_began_after_the_look_is_left_alone(pg, sessions):
     pooled = sessions.open("BEGIN")
     seen_at = pg.health.backends()[0].seen_at
@@ -233,6 +238,8 @@ def test_a_standby_skips_what_it_cannot_know_and_its_slot_is_watched(
         assert diagnosis.problems == [] and "blocking" in diagnosis.passed
         assert {"dead rows", "unused indexes"} <= {skipped.check for skipped in diagnosis.skipped}
         assert all("standby" in skipped.reason for skipped in diagnosis.skipped)
+        gauges = {metric.name for metric in there.health.metrics()}
+        assert {"pgconsole_jobs", "pgconsole_size_bytes"} <= gauges and "pgconsole_cache_bytes" not in gauges
         eventually(lambda: execute(superuser_dsn, slot))
         assert pg.health.check() == []
     spend_transactions(conn, 200)

@@ -75,6 +75,7 @@ def read_everything(pg):
     assert [hit.id for hit in pg.search.query("notes", "queue").hits] == ["1"]
     pg.search.why("notes", "queue", "1")
     pg.search.explain("notes", "queue")
+    pg.plans.explain("SELECT * FROM pgconsole.jobs", analyze=True)
     with pytest.raises(PermissionDenied, match="may not read"):
         pg.search.query("private", "secret")
     assert [skipped.check for skipped in pg.health.diagnose().skipped] == ["old transactions"]
@@ -160,6 +161,7 @@ def test_a_viewer_reads_everything_and_changes_nothing(as_role):
     viewer, dsn = as_role("viewer")
     read_everything(viewer)
     assert viewer.health.audit() == [] and viewer.cache.get("user:1") == 1
+    assert viewer.cache.stats() and execute(dsn, "SELECT pgconsole.cache_get('user:1')") == [(1,)]
     assert_refused(application_changes(viewer) + operator_changes(viewer))
     writable = """SELECT relname FROM pg_class WHERE relnamespace = 'pgconsole'::regnamespace AND relkind IN ('r', 'v')
         AND (has_any_column_privilege(oid, 'INSERT, UPDATE')
@@ -224,6 +226,7 @@ def test_an_operator_steers_a_worker_that_runs_as_an_app(as_role, tmp_path):
         try:
             eventually(lambda: operator.jobs.get(job).progress)
             assert "in hang" in operator.jobs.stack(job)
+            eventually(lambda: "hang" in [schedule.name for schedule in operator.schedules.list()])
             operator.jobs.cancel([job])
             assert operator.jobs.wait(job, 30).state == "cancelled"
             operator.workers.drain(operator.workers.list()[0].id)
