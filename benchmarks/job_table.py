@@ -14,17 +14,20 @@ _CHUNK = 200_000
 _JOBS = """
     SELECT id, state, queue, (ARRAY['process', 'notify', 'sync'])[1 + id %% 7 %% 3] || '_' || kind AS task,
         jsonb_build_object('user', id * 7919 %% 1000003, 'to', 'user' || id %% 99991 || '@example.com') AS payload,
-        (id %% 50 = 0)::int AS priority, at, (ARRAY['ConnectionError', 'TimeoutError', 'KeyError'])[1 + id %% 11 %% 3] AS error
+        (id %% 50 = 0)::int AS priority, at,
+        (ARRAY['ConnectionError', 'TimeoutError', 'KeyError'])[1 + id %% 11 %% 3] AS error
     FROM generate_series(%(first)s::bigint, %(last)s::bigint) id,
         LATERAL (SELECT (%(states)s::text[])[1 + abs(hashint8(id) %% 100)]) s (state),
-        LATERAL (SELECT floor(%(queues)s * (abs(hashint8(id + 1e12::bigint) %% 10000) / 10000::float8) ^ 2)::int) n (number),
+        LATERAL (SELECT abs(hashint8(id + 1e12::bigint) %% 10000) / 10000::float8) r (chance),
+        LATERAL (SELECT floor(%(queues)s * chance ^ 2)::int) n (number),
         LATERAL (SELECT (%(names)s::text[])[1 + number %% 8]) k (kind),
         LATERAL (SELECT kind || CASE WHEN number >= 8 THEN '-' || number / 8 ELSE '' END) q (queue),
         LATERAL (SELECT now() - interval '1 minute' - interval '1 day' * ((%(newest)s - id)::float8 / %(jobs)s)) t (at)
 """
 _LIVE = f"""
     INSERT INTO pgconsole.jobs (id, state, queue, task, payload, priority, created_at, run_at)
-    SELECT id, state, queue, task, payload, priority, at, CASE state WHEN 'ready' THEN at ELSE at + interval '3 days' END
+    SELECT id, state, queue, task, payload, priority, at,
+        CASE state WHEN 'ready' THEN at ELSE at + interval '3 days' END
     FROM ({_JOBS}) j WHERE state IN ('ready', 'scheduled')
 """
 _FINISHED = f"""

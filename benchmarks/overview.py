@@ -54,7 +54,8 @@ def pgqueuer_overview(dsn: str, connection: psycopg.Connection[Any]) -> Iterator
         loop.run(queries.install())
         connection.execute("""
             INSERT INTO pgqueuer (priority, created, execute_after, status, entrypoint, payload)
-            SELECT priority, created_at, run_at, CASE state WHEN 'failed' THEN 'failed' ELSE 'queued' END::pgqueuer_status,
+            SELECT priority, created_at, run_at,
+                CASE state WHEN 'failed' THEN 'failed' ELSE 'queued' END::pgqueuer_status,
                 task, convert_to(payload::text, 'UTF8')
             FROM pgconsole.all_jobs""")
         connection.execute("VACUUM ANALYZE pgqueuer")

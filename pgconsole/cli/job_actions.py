@@ -107,9 +107,9 @@ def retry(
 ) -> None:
     """Give failed and cancelled jobs fresh attempts, and run scheduled ones now.
 
-    Succeeded jobs run again only with --state succeeded.
+    A filter with no state takes failed and retrying jobs. Succeeded jobs run again only with --state succeeded.
     """
-    chosen = read_filter(words, state, queue, task, error, payload)
+    chosen = _named(read_filter(words, state, queue, task, error, payload), every)
     edited = None if set_payload is None else read_payload(set_payload, "--set-payload")
     with connect(dsn) as pg:
         act = functools.partial(
@@ -120,8 +120,17 @@ def retry(
             spread=_seconds(spread),
             running=running,
         )
-        verb = "Retry" if (edited, set_task, set_queue) == (None, None, None) else "Edit and retry"
-        _act(pg, verb, act, chosen, every=every, running=running, yes=yes, as_json=as_json)
+        editing = (edited, set_task, set_queue) != (None, None, None)
+        chosen = chosen.for_retry(editing=editing, running=running)
+        _act(
+            pg,
+            "Edit and retry" if editing else "Retry",
+            act,
+            chosen,
+            running=running,
+            yes=yes,
+            as_json=as_json,
+        )
 
 
 @app.command()
@@ -138,9 +147,9 @@ def cancel(
     dsn: Dsn = None,
 ) -> None:
     """Cancel waiting jobs, and ask running ones to stop."""
-    chosen = read_filter(words, state, queue, task, error, payload)
+    chosen = _named(read_filter(words, state, queue, task, error, payload), every)
     with connect(dsn) as pg:
-        _act(pg, "Cancel", pg.jobs.cancel, chosen, every=every, running=False, yes=yes, as_json=as_json)
+        _act(pg, "Cancel", pg.jobs.cancel, chosen.for_cancel(), running=False, yes=yes, as_json=as_json)
 
 
 @app.command()
@@ -158,10 +167,16 @@ def delete(
     dsn: Dsn = None,
 ) -> None:
     """Remove jobs for good."""
-    chosen = read_filter(words, state, queue, task, error, payload)
+    chosen = _named(read_filter(words, state, queue, task, error, payload), every)
     with connect(dsn) as pg:
         act = functools.partial(pg.jobs.delete, running=running)
-        _act(pg, "Delete", act, chosen, every=every, running=running, yes=yes, as_json=as_json)
+        _act(pg, "Delete", act, chosen, running=running, yes=yes, as_json=as_json)
+
+
+def _named(chosen: "JobFilter", every: bool) -> "JobFilter":
+    if not chosen and not every:
+        raise typer.BadParameter("name jobs by id or by a filter such as --state failed, or pass --all.")
+    return chosen
 
 
 def _act(
@@ -170,13 +185,10 @@ def _act(
     act: Callable[..., "Outcome"],
     chosen: "JobFilter",
     *,
-    every: bool,
     running: bool,
     yes: bool,
     as_json: bool,
 ) -> None:
-    if not chosen and not every:
-        raise typer.BadParameter("name jobs by id or by a filter such as --state failed, or pass --all.")
     if not yes and (chosen.ids is None or running):
         matching = f" matching {chosen}" if chosen else ""
         warning = " Any that are running may carry on meanwhile." if running else ""

@@ -91,6 +91,17 @@ class JobFilter:
                 raise InvalidInput(f"the filter gives {name} twice")
         return cls(**fields)
 
+    def for_retry(self, *, editing: bool = False, running: bool = False) -> Self:
+        """What a retry takes. Without states or ids, that leaves out jobs that were delayed or cancelled on purpose."""
+        return self._in_states("failing" + (",ready" if editing else "") + (",running" if running else ""))
+
+    def for_cancel(self) -> Self:
+        """What a cancellation takes."""
+        return self._in_states("scheduled,ready,running")
+
+    def _in_states(self, states: str) -> Self:
+        return dataclasses.replace(self, state=states) if self.state is None and self.ids is None else self
+
     def to_json(self) -> str:
         """As the SQL functions take it."""
         return to_json(self._given(), "the filter")

@@ -11,7 +11,7 @@ import msgspec
 
 from pgconsole import printable, units
 from pgconsole.db.api import Api, R, operation
-from pgconsole.db.values import pretty_json
+from pgconsole.db.values import from_json, pretty_json
 from pgconsole.db.work import Pause, Row, Statement, Steps, column, each, scalar
 from pgconsole.errors import InvalidInput, NotFound, Timeout
 from pgconsole.jobs.feed import EventPage, read_feed
@@ -41,7 +41,7 @@ _JOB = f"""
 _PAGE = f"""
     SELECT id, task, queue, state, attempt, max_attempts, {_AGES},
         error_type || coalesce(': ' || nullif(left(error_message, 300), ''), ''), worker, progress, cancel_requested,
-        pgconsole.payload_glimpse(payload)
+        pgconsole.payload_glimpse(payload)::text
     FROM pgconsole.find_jobs($1::jsonb, $2::integer, $3::bigint) found (job_id),
         LATERAL (SELECT * FROM pgconsole.all_jobs WHERE id = job_id LIMIT 1) job
     ORDER BY id DESC
@@ -157,10 +157,12 @@ def _job_row(*row: Any) -> JobRow:
     return JobRow(*fields)
 
 
-def _preview(glimpse: object) -> str:
-    if glimpse is None:
+def _preview(glimpse: str | None) -> str:
+    try:
+        payload = from_json(glimpse or "", "the payload")
+    except InvalidInput:  # It is too large to glimpse, or holds a number that Python cannot.
         return "{…}"
-    return printable.line(pretty_json(mask(glimpse), one_line=True), _PREVIEW_LENGTH)
+    return printable.line(pretty_json(mask(payload), one_line=True), _PREVIEW_LENGTH)
 
 
 def _errors(stored: Any) -> list[JobError]:

@@ -76,7 +76,8 @@ class Repairing(Api[R]):
         """Give failed and cancelled jobs fresh attempts, and run scheduled ones now.
 
         Args:
-            jobs: Succeeded jobs are skipped, unless this is a filter that names their state.
+            jobs: A filter that names no state takes failed and retrying jobs, and ready ones for an edit.
+                Succeeded jobs are skipped unless it names their state.
             payload: Replaces the jobs' own, as do `task` and `queue`.
             spread: Make the jobs due evenly over this long, in place of all at once.
             running: Retry running jobs too. The old attempt may carry on, but its outcome is ignored.
@@ -87,12 +88,14 @@ class Repairing(Api[R]):
         def arguments(start: float, share: float) -> tuple[Any, ...]:
             return (running, *edits, seconds * start, seconds * share)
 
-        return _in_batches("retried", _RETRY, arguments, jobs, progress)
+        chosen = _as_filter(jobs).for_retry(editing=edits != (None, None, None), running=running)
+        return _in_batches("retried", _RETRY, arguments, chosen, progress)
 
     @action("cancel jobs", count=_changed)
     def cancel(self, jobs: Selection, *, progress: Progress | None = None) -> Steps[Outcome]:
         """Cancel waiting jobs, and ask running ones to stop."""
-        return _in_batches("cancelled", "cancel_jobs($1::bigint[], $2::jsonb)", lambda *_: (), jobs, progress)
+        call = "cancel_jobs($1::bigint[], $2::jsonb)"
+        return _in_batches("cancelled", call, lambda *_: (), _as_filter(jobs).for_cancel(), progress)
 
     @action("delete jobs", count=_changed)
     def delete(
@@ -100,7 +103,7 @@ class Repairing(Api[R]):
     ) -> Steps[Outcome]:
         """Remove jobs for good. Running ones are skipped unless `running` is true."""
         call = "delete_jobs($1::bigint[], $2::jsonb, $3::boolean)"
-        return _in_batches("deleted", call, lambda *_: (running,), jobs, progress)
+        return _in_batches("deleted", call, lambda *_: (running,), _as_filter(jobs), progress)
 
     @action("recount jobs", count=int)
     def recount(self) -> Statement[int]:
@@ -108,14 +111,18 @@ class Repairing(Api[R]):
         return Statement("SELECT pgconsole.recount_jobs()", (), scalar)
 
 
+def _as_filter(jobs: Selection) -> JobFilter:
+    if isinstance(jobs, JobFilter):
+        return jobs
+    if isinstance(jobs, str | bytes) or not isinstance(jobs, int | Iterable):
+        raise InvalidInput(f"name jobs by an id, a list of ids or a JobFilter, not {jobs!r}")
+    return JobFilter(ids=(jobs,) if isinstance(jobs, int) else tuple(jobs))
+
+
 class _Matches:
     """The ids to act on, oldest first, a window at a time."""
 
-    def __init__(self, jobs: Selection) -> None:
-        if isinstance(jobs, str | bytes) or not isinstance(jobs, int | Iterable | JobFilter):
-            raise InvalidInput(f"name jobs by an id, a list of ids or a JobFilter, not {jobs!r}")
-        if not isinstance(jobs, JobFilter):
-            jobs = JobFilter(ids=(jobs,) if isinstance(jobs, int) else tuple(jobs))
+    def __init__(self, jobs: JobFilter) -> None:
         # Named ids are all tried, so that each one that is passed over gets a reason.
         self._ids = None if jobs.ids is None else sorted(set(jobs.ids))
         self.filter = dataclasses.replace(jobs, ids=None)
@@ -151,7 +158,7 @@ def _in_batches(
     verb: str,
     call: str,
     arguments: Callable[[float, float], tuple[Any, ...]],
-    jobs: Selection,
+    jobs: JobFilter,
     progress: Progress | None,
 ) -> Steps[Outcome]:
     """`arguments` gets the share of the whole that lies before a batch, and the batch's own."""

@@ -161,8 +161,8 @@ BEGIN
     END LOOP;
 END $$;
 
--- The ledger's rows, found without visiting those that were folded.
-CREATE OR REPLACE FUNCTION pgconsole.unfolded_ledger(most bigint DEFAULT NULL)
+-- The ledger's rows, found without visiting those that were folded. It may leave out what a snapshot has `seen`.
+CREATE OR REPLACE FUNCTION pgconsole.unfolded_ledger(most bigint DEFAULT NULL, seen pg_snapshot DEFAULT NULL)
 RETURNS TABLE (
     place tid, xid xid8, at timestamptz, delta bigint, job_id bigint, queue text, task text, state text, kind text,
     error_type text, detail text
@@ -176,6 +176,10 @@ BEGIN
     SELECT h.next_xid, h.open_xids INTO first_new, still_open
     FROM pgconsole.job_ledger_horizon h WHERE h.xmin = h.written_by::xid;
     first_new := coalesce(first_new, '0');
+    IF pg_snapshot_xmax(seen) > first_new THEN
+        first_new := pg_snapshot_xmax(seen);
+        still_open := ARRAY(SELECT pg_snapshot_xip(seen));
+    END IF;
     RETURN QUERY
     SELECT l.ctid, l.xid, l.at, l.delta, l.job_id, l.queue, l.task, l.state, l.kind, l.error_type, l.detail
     FROM pgconsole.job_ledger l WHERE l.xid = ANY (still_open)
@@ -263,14 +267,14 @@ BEGIN
     RETURN QUERY
     WITH news AS (
         SELECT e.at, e.kind, e.queue, e.task, e.job_id, e.error_type, e.detail,
-            CASE WHEN after IS NULL THEN e.count ELSE (
+            CASE WHEN after IS NULL OR e.xids IS NULL THEN e.count ELSE (
                 SELECT sum(share.jobs)::bigint FROM unnest(e.xids, e.counts) share (xid, jobs)
                 WHERE NOT pg_visible_in_snapshot(share.xid, seen)
             ) END AS jobs
         FROM (SELECT * FROM pgconsole.job_events WHERE id > seen_id ORDER BY id DESC LIMIT most * 4) e
         UNION ALL
         SELECT max(l.at), l.kind, l.queue, l.task, max(l.job_id), l.error_type, max(l.detail), sum(abs(l.delta))::bigint
-        FROM pgconsole.unfolded_ledger() l
+        FROM pgconsole.unfolded_ledger(seen => seen) l
         WHERE NOT standby AND l.kind IS NOT NULL AND NOT pg_visible_in_snapshot(l.xid, seen)
             AND (after IS NULL OR pg_visible_in_snapshot(l.xid, present))
         GROUP BY date_trunc('second', l.at), l.kind, l.queue, l.task, l.error_type,

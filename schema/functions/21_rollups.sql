@@ -223,6 +223,9 @@ BEGIN
     WHERE (scheduled, ready, running, succeeded, failed, cancelled) = (0, 0, 0, 0, 0, 0)
         AND NOT EXISTS (SELECT FROM pgconsole.queue_trends q WHERE q.queue = t.queue);
     DELETE FROM pgconsole.task_run_times r WHERE NOT EXISTS (SELECT FROM pgconsole.job_totals t WHERE t.task = r.task);
+    -- At thousands of commits a second these lists are large. A follower that is away for longer may see a few twice.
+    UPDATE pgconsole.job_events SET xids = NULL, counts = NULL
+    WHERE at < statement_timestamp() - interval '2 minutes' AND pg_column_size(xids) > 500;
     DELETE FROM pgconsole.job_events
     WHERE id IN (SELECT id FROM pgconsole.job_events ORDER BY id LIMIT 1000) AND at < statement_timestamp() - interval '1 day'
         AND id < (SELECT max(id) FROM pgconsole.job_events);

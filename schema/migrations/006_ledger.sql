@@ -56,9 +56,9 @@ CREATE TABLE pgconsole.job_events (
     task text COLLATE "C",
     error_type text COLLATE "C",
     detail text,
-    -- Each transaction's share of the count, for a follower that saw some of them in the ledger.
-    xids xid8[] NOT NULL,
-    counts bigint[] NOT NULL
+    -- Each transaction's share of the count, for a follower that saw some of them in the ledger. Kept briefly.
+    xids xid8[],
+    counts bigint[]
 );
 ALTER TABLE pgconsole.job_events ALTER xids SET STORAGE EXTERNAL;
 

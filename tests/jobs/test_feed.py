@@ -3,11 +3,12 @@ import random
 import psycopg
 import pytest
 
-from pgconsole import InvalidInput
+from pgconsole import Client, InvalidInput
 from pgconsole.db.listen import Listener
 from pgconsole.jobs.feed import EVENTS_CHANNEL
-from tests.jobs.support import add, add_worker, fold
-from tests.support import eventually
+from tests.health.standby import Standby
+from tests.jobs.support import add, add_worker, fold, shown_counts, true_counts
+from tests.support import eventually, execute
 
 
 @pytest.fixture
@@ -118,6 +119,30 @@ def test_the_bell_rings_at_most_once_a_slot_and_an_open_transaction_does_not_sil
     rings, seconds = conn.execute("""SELECT count(*) FILTER (WHERE pgconsole.ring_job_events()),
         date_part('epoch', clock_timestamp() - statement_timestamp()) FROM generate_series(1, 5000)""").fetchone()
     assert rings <= seconds * 25 + 2
+
+
+def test_a_standby_counts_exactly_and_misses_no_late_commit(server, database, conn, dsn):
+    with (
+        Standby(server, slot="feed") as standby,
+        Client(standby.dsn(database, "owner"), sweep=False) as there,
+        psycopg.connect(dsn) as slow,
+    ):
+        add(slow, task="late")
+        add(conn, "failed", task="early")
+        eventually(lambda: there.jobs.count() == 1)
+        first = there.jobs.events()
+        slow.commit()
+        fold(conn)
+        events = eventually(lambda: there.jobs.events(first.cursor).events)
+        assert sorted(event.task for event in first.events + events) == ["early", "late"]
+        assert shown_counts(there) == true_counts(conn)
+        assert (
+            len(there.jobs.stuck()),
+            len(there.jobs.recent_failures()),
+            len(there.jobs.list("ready")),
+        ) == (1, 1, 1)
+    eventually(lambda: conn.execute("SELECT NOT bool_or(active) FROM pg_replication_slots").fetchone()[0])
+    execute(server.dsn(), "SELECT pg_drop_replication_slot('feed')")
 
 
 def test_a_cursor_that_is_none_of_ours_is_refused(pg):

@@ -155,6 +155,12 @@ def test_a_row_is_light_and_shows_no_secret(pg, conn):
     assert huge.preview == "{…}"
 
 
+def test_a_number_that_python_cannot_hold_hides_no_other_job(pg, conn):
+    add(conn)
+    conn.execute("""SELECT pgconsole.enqueue('work', '{"n": 1e5000}')""")
+    assert [row.preview for row in pg.jobs.list()] == ["{…}", "{}"]
+
+
 def test_get_gives_the_whole_job(pg, conn):
     (job_id,) = add(conn, "failed", payload={"n": 10**25}, timeout="'90 s'", result="'[1]'")
     job = pg.jobs.get(job_id)

@@ -1,10 +1,12 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import psycopg
 import pytest
 
 from pgconsole import Client, InvalidInput
 from pgconsole.jobs import repair
 from pgconsole.jobs.filter import STATES, JobFilter
-from tests.jobs.support import add, shown_counts, true_counts
+from tests.jobs.support import add, add_worker, shown_counts, true_counts
 
 
 @pytest.fixture
@@ -37,6 +39,14 @@ def test_a_succeeded_job_runs_again_only_when_its_state_is_named(pg, conn):
     add(conn, "succeeded", result="'1'")
     assert pg.jobs.retry(JobFilter(queue="default")).changed == 0
     assert pg.jobs.retry(JobFilter(state="succeeded")).changed == 1
+
+
+def test_a_filter_without_a_state_spares_jobs_delayed_or_cancelled_on_purpose(pg, conn, one_of_each):
+    add(conn, "scheduled", error="OSError: reset")
+    assert str(pg.jobs.retry(JobFilter(queue="default"))) == "2 retried"
+    assert states(pg) == ["scheduled", "ready", "running", "succeeded", "ready", "cancelled", "ready"]
+    assert str(pg.jobs.retry(JobFilter(task="work"), task="renamed")) == "3 retried"
+    assert str(pg.jobs.cancel(JobFilter())) == "4 cancelled, 1 asked to stop"
 
 
 def test_retry_keeps_the_id_errors_and_fence_and_grants_the_same_attempts_each_time(pg, conn):
@@ -150,6 +160,36 @@ def test_a_locked_job_is_never_waited_for(pg, conn, dsn):
     with psycopg.connect(dsn) as claimer:
         claimer.execute("SELECT FROM pgconsole.jobs WHERE id = %s FOR UPDATE", (ids[0],))
         assert str(pg.jobs.cancel(ids)) == "2 cancelled, 1 skipped: busy"
+
+
+def test_actions_that_race_workers_lose_and_double_no_job(pg, conn, dsn, small_batches):
+    add(conn, count=200, max_attempts=1)
+    racing = True
+
+    def fail_whatever_is_ready():
+        with psycopg.connect(dsn, autocommit=True) as own:
+            worker_id = add_worker(own)
+            while racing:
+                for run in own.execute(
+                    "SELECT id, fence FROM pgconsole.claim_jobs(%s, 5)", (worker_id,)
+                ).fetchall():
+                    own.execute("SELECT pgconsole.fail_job(%s, %s, 'Boom', 'again')", run)
+
+    with ThreadPoolExecutor() as threads:
+        workers = [threads.submit(fail_whatever_is_ready) for _ in range(2)]
+        try:
+            for _ in range(3):
+                pg.jobs.retry(JobFilter(), running=True)
+                pg.jobs.cancel(JobFilter())
+                pg.jobs.retry(JobFilter(state="cancelled"))
+        finally:
+            racing = False
+    assert [worker.result() for worker in workers] == [None, None]
+    assert conn.execute("SELECT count(*), count(DISTINCT id) FROM pgconsole.all_jobs").fetchone() == (
+        200,
+        200,
+    )
+    assert shown_counts(pg) == true_counts(conn)
 
 
 async def test_actions_are_awaited_and_recorded(apg, conn, dsn):
