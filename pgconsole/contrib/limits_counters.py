@@ -7,9 +7,9 @@ from ipaddress import ip_address
 from limits.limits import GRANULARITIES
 
 from pgconsole.db.api import Api, R, operation
-from pgconsole.db.work import Statement, Steps, Work, nothing, scalar
+from pgconsole.db.work import Statement, Steps, Work, nothing
 from pgconsole.errors import Error, InvalidInput
-from pgconsole.limits.api import Limits
+from pgconsole.limits.api import Limits, reset_in_batches
 from pgconsole.limits.limit import LONGEST_POLICY, limit_of, storable
 from pgconsole.limits.rates import Rate
 from pgconsole.limits.records import Algorithm, Window
@@ -112,10 +112,9 @@ class Counters(Api[R]):
         return Limits.reset.work(self, counter.key, counter.rate, policy=counter.policy)
 
     @operation
-    def reset(self) -> Statement[int]:
+    def reset(self) -> Steps[int]:
         """Only the counters of the `limits` package."""
-        sql = "SELECT pgconsole.limit_restore(NULL, NULL, NULL, policy_prefix => $1::text)"
-        return Statement(sql, (_PREFIX,), scalar)
+        return reset_in_batches(None, None, _PREFIX)
 
     @operation
     def check(self) -> Steps[bool]:

@@ -18,7 +18,7 @@ from psycopg.pq.abc import PGresult
 
 from pgconsole.db.failures import translate
 from pgconsole.db.values import to_json
-from pgconsole.db.work import Row, Statement
+from pgconsole.db.work import Row, Statement, nothing, scalar
 from pgconsole.errors import InvalidInput, Unavailable
 
 T = TypeVar("T")
@@ -31,6 +31,9 @@ _FAILED, _SYNCED, _ROWS = map(int, (ExecStatus.FATAL_ERROR, ExecStatus.PIPELINE_
 _IDLE, _BUSY = int(TransactionStatus.IDLE), int(TransactionStatus.ACTIVE)
 _AS_TEXT, _AS_BINARY = PyFormat.TEXT, PyFormat.BINARY
 _MOST_PREPARED = 256
+_ISOLATION = Statement(
+    "SELECT pg_catalog.current_setting('default_transaction_isolation')", (), scalar, prepare=False
+)
 _SET_LOCALLY = b"SELECT pg_catalog.set_config(key, value, true) FROM pg_catalog.json_each_text($1::json)"
 
 
@@ -62,6 +65,7 @@ class Link:
         """By prepared statement, whose columns keep their types."""
         self._names = (b"pgconsole_%d" % number for number in itertools.count())
         self._abandoned = False
+        self._lower_isolation = False
 
     @property
     def idle(self) -> bool:
@@ -94,6 +98,17 @@ class Link:
         except BaseException as error:
             raise self._after(error) from None
         return statement.decode(self._take_rows(statement))
+
+    def keep_to_read_committed(self) -> None:
+        """Where the database's default is stricter, two calls on one row would fail instead of taking turns."""
+        if self.run(_ISOLATION) == "read committed":
+            return
+        if self.direct:
+            self.run(
+                Statement("SET default_transaction_isolation = 'read committed'", (), nothing, prepare=False)
+            )
+        else:
+            self._lower_isolation = True
 
     def close(self) -> None:
         if not self._abandoned:
@@ -155,12 +170,18 @@ class Link:
         else:
             wanted = [_AS_BINARY if type(param) is bytes else _AS_TEXT for param in params]
             values, formats = self._transformer.dump_sequence(params, wanted), self._transformer.formats
-        pipelined = bool(self.settings or statement.settings)
+        # Not for unprepared statements: some of those, such as VACUUM, cannot share a transaction.
+        lower_isolation = self._lower_isolation and statement.prepare and self.idle
+        has_settings = self.settings or statement.settings
+        pipelined = bool(has_settings or lower_isolation)
         if pipelined:
             # A pipeline is one transaction, so local settings reach the statement even through a pooler.
             settings = to_json({**(statement.settings or {}), **self.settings}, "settings")
             pgconn.enter_pipeline_mode()
-            pgconn.send_query_params(_SET_LOCALLY, [settings.encode()])
+            if lower_isolation:
+                pgconn.send_query_params(b"SET transaction_isolation = 'read committed'", None)
+            if has_settings:
+                pgconn.send_query_params(_SET_LOCALLY, [settings.encode()])
         if name is None:
             pgconn.send_query_params(sql.encode(), values, None, formats, _BINARY)
         else:

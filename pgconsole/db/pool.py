@@ -42,7 +42,7 @@ class Pool:
     def open(self) -> Link:
         """A new connection, within the client's timeout if it has one."""
         if self.database.timeout is None:
-            return self.database.open_link()
+            return self._open_link()
         attempt = self._attempt()
         try:
             return attempt.result(self.database.timeout)
@@ -63,6 +63,15 @@ class Pool:
         while link := self.take_idle():
             link.close()
 
+    def _open_link(self) -> Link:
+        link = self.database.open_link()
+        try:
+            link.keep_to_read_committed()
+        except BaseException:
+            link.close()
+            raise
+        return link
+
     def _claim(self) -> Future[Link] | None:
         with contextlib.suppress(IndexError):
             return self._unclaimed.pop()
@@ -82,7 +91,7 @@ class Pool:
 
     def _connect(self, attempt: Future[Link]) -> None:
         try:
-            attempt.set_result(self.database.open_link())
+            attempt.set_result(self._open_link())
         except Exception as error:
             attempt.set_exception(error)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from pgconsole.db.api import Api, R, action, operation
 from pgconsole.db.async_runner import AsyncRunner
-from pgconsole.db.work import Statement, Step, each, one, scalar
+from pgconsole.db.work import Statement, Steps, Work, each, one, scalar
 from pgconsole.errors import InvalidInput
 from pgconsole.limits.limit import encode_name, limit_of
 from pgconsole.limits.rates import Rate, to_rate
@@ -48,7 +48,7 @@ class Limits(Api[R]):
         policy: str = "default",
         algorithm: Algorithm = "token_bucket",
         burst: int | None = None,
-    ) -> Step[Decision]:
+    ) -> Work[Decision]:
         """Count a hit, and say whether it may pass. Each policy and each rate counts apart.
 
         It commits by itself, so that it neither waits for the caller's transaction nor is refunded by a rollback.
@@ -96,9 +96,9 @@ class Limits(Api[R]):
         return Statement(sql, (key, policy, *_quota_and_period(rate)), scalar)
 
     @action("reset limits", count=int)
-    def reset_all(self, target: str | None, *, policy: str | None = None) -> Statement[int]:
+    def reset_all(self, target: str | None, *, policy: str | None = None) -> Steps[int]:
         """`reset` for every key that the target covers."""
-        return Statement("SELECT pgconsole.limit_reset_all($1::text, $2::text)", (target, policy), scalar)
+        return reset_in_batches(target, policy)
 
     @operation
     def top(
@@ -169,6 +169,16 @@ class Limits(Api[R]):
     def rules(self, limit: int | None = None, *, search: str | None = None) -> Statement[list[Rule]]:
         """The rules in force, newest first. `search` is an address that they cover, or part of their text."""
         return Statement(_RULES, (limit, search or None), each(Rule))
+
+
+def reset_in_batches(target: str | None, policy: str | None, policy_prefix: str = "") -> Steps[int]:
+    """A transaction each, so that no hit waits long."""
+    sql = "SELECT * FROM pgconsole.limit_reset_batch($1::text, $2::text, $3::text, $4::text)"
+    total, after = 0, ""
+    while after is not None:
+        after, count = yield Statement(sql, (target, policy, policy_prefix, after), lambda rows: rows[0])
+        total += count
+    return total
 
 
 def _quota_and_period(rate: str | Rate | None) -> tuple[int | None, str | None]:

@@ -7,8 +7,8 @@ from itertools import starmap
 from typing import get_args
 
 from pgconsole.db.link import Encoded
-from pgconsole.db.work import Merged, Row, Statement, one
-from pgconsole.errors import InvalidInput
+from pgconsole.db.work import Merged, Row, Statement, Steps, one
+from pgconsole.errors import InvalidInput, Timeout
 from pgconsole.limits.rates import LARGEST_QUOTA, Rate, to_rate
 from pgconsole.limits.records import Algorithm, Decision, Window
 
@@ -16,6 +16,8 @@ LONGEST_KEY, LONGEST_POLICY = 1000, 200
 _LIMIT = "$2::integer, $3::interval, $4::integer, $5::text, $6::text, $7::integer"
 _HIT = f"SELECT pgconsole.limit_hit($1::text, {_LIMIT})"
 _HIT_MANY = f"SELECT * FROM pgconsole.limit_hit_many($1::text[], {_LIMIT})"
+# As a subquery, so that it runs before the function does.
+_IMPATIENTLY = " WHERE (SELECT pg_catalog.set_config('lock_timeout', '100ms', true)) IS NOT NULL"
 _PEEK = f"SELECT pgconsole.limit_peek($1::text, {_LIMIT})"
 _WINDOW = f"""
     SELECT k.at, pgconsole.limit_remaining(k), k.full_at, k.log_ends[1],
@@ -77,8 +79,21 @@ class Limit:
     def hit(self, key: str) -> Statement[Decision]:
         return Statement(_HIT, Encoded((encode_name(key), *self._params)), _decision)
 
-    def merged_hit(self, key: str) -> Merged[Decision]:
-        return Merged(self.hit_many, encode_name(key))
+    def merged_hit(self, key: str) -> Steps[Decision]:
+        """A key that some long transaction holds must not hold up the others in its statement.
+
+        So a shared statement waits only briefly. If it gives up it has changed nothing, and each hit goes alone.
+        """
+        try:
+            decision: Decision = yield Merged(self._hit_merged, encode_name(key))
+        except Timeout:
+            decision = yield self.hit(key)
+        return decision
+
+    def _hit_merged(self, keys: list[bytes]) -> Statement[list[Decision]]:
+        statement = self.hit_many(keys)
+        statement.sql += _IMPATIENTLY
+        return statement
 
     def hit_many(self, keys: list[bytes]) -> Statement[list[Decision]]:
         if len(keys) == 1:

@@ -13,7 +13,10 @@ LANGUAGE plpgsql IMMUTABLE STRICT AS $$
 DECLARE
     address inet;
 BEGIN
-    IF written !~ '^(?:[0-9]+(?:\.[0-9]+){3}|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*(?:%[\w.-]+)?)(?:/[0-9]+)?$' THEN
+    -- The usual case, spared the subtransaction.
+    IF written ~ '^(?:(?:25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])\.){3}(?:25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])$' THEN
+        RETURN written::inet;
+    ELSIF written !~ '^(?:[0-9]+(?:\.[0-9]+){3}|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*(?:%[\w.-]+)?)(?:/[0-9]+)?$' THEN
         RETURN NULL;
     END IF;
     BEGIN

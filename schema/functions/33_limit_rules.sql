@@ -101,23 +101,22 @@ $$);
 
 -- Gives the whole quota back, and keeps the counts. Returns the number of counters: a key has one for each limit.
 CREATE OR REPLACE FUNCTION pgconsole.limit_restore(
-    target text, network inet, policy text, of_quota integer DEFAULT NULL, of_period interval DEFAULT NULL,
-    policy_prefix text DEFAULT ''
-) RETURNS bigint
-LANGUAGE plpgsql SET plan_cache_mode = force_custom_plan SET jit = off AS $$
+    keys text[], of_policy text, policy_prefix text, of_quota integer, of_period interval
+) RETURNS bigint LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     restored bigint;
 BEGIN
     WITH chosen AS MATERIALIZED (
         SELECT k.key, k.policy, k.period, k.quota, k.burst, k.algorithm FROM pgconsole.limit_keys k
-        WHERE pgconsole.limit_covers(k, target, network, limit_restore.policy) AND starts_with(k.policy, policy_prefix)
+        WHERE k.key = ANY (keys) AND (of_policy IS NULL OR k.policy = of_policy) AND starts_with(k.policy, policy_prefix)
             AND (of_quota IS NULL OR (k.quota, k.period) = (of_quota, of_period))
         ORDER BY k.key FOR UPDATE -- The order in which hits take their locks.
     )
     UPDATE pgconsole.limit_keys k
     SET tokens = k.capacity, steady_until = NULL, full_at = NULL, log_ends = NULL, log_tokens = NULL
     FROM chosen c
-    WHERE (k.key, k.policy, k.period, k.quota, k.burst, k.algorithm) = (c.key, c.policy, c.period, c.quota, c.burst, c.algorithm);
+    WHERE (k.key, k.policy, k.period, k.quota, k.burst, k.algorithm)
+        = (c.key, c.policy, c.period, c.quota, c.burst, c.algorithm);
     GET DIAGNOSTICS restored = ROW_COUNT;
     RETURN restored;
 END $$;
@@ -127,11 +126,24 @@ CREATE OR REPLACE FUNCTION pgconsole.limit_reset(
     key text, policy text DEFAULT NULL, quota integer DEFAULT NULL, period interval DEFAULT NULL
 ) RETURNS bigint LANGUAGE sql AS $$
     SELECT pgconsole.limit_restore(
-        pgconsole.limit_key(pgconsole.limit_checked_name(key, 'key', 1000)), NULL, policy, quota, period)
+        ARRAY[pgconsole.limit_key(pgconsole.limit_checked_name(key, 'key', 1000))], policy, '', quota, period)
 $$;
 
-CREATE OR REPLACE FUNCTION pgconsole.limit_reset_all(target text, policy text DEFAULT NULL) RETURNS bigint
-LANGUAGE sql AS $$
-    SELECT pgconsole.limit_restore(spelled, pgconsole.limit_network(spelled), policy)
-    FROM pgconsole.limit_target(target) spelled
-$$;
+-- Resets the next few thousand keys that the target covers. Call it again with `after` until that is NULL.
+CREATE OR REPLACE FUNCTION pgconsole.limit_reset_batch(
+    target text, policy text DEFAULT NULL, policy_prefix text DEFAULT '', INOUT after text DEFAULT '', OUT count bigint
+) LANGUAGE plpgsql SET plan_cache_mode = force_custom_plan SET jit = off AS $$
+DECLARE
+    batch CONSTANT integer := 2000;
+    spelled text := pgconsole.limit_target(target);
+    network inet := pgconsole.limit_network(spelled);
+    keys text[] := ARRAY(
+        SELECT k.key FROM pgconsole.limit_keys k
+        WHERE k.key > after AND pgconsole.limit_covers(k, spelled, network, limit_reset_batch.policy)
+            AND starts_with(k.policy, policy_prefix)
+        ORDER BY k.key LIMIT batch
+    );
+BEGIN
+    count := pgconsole.limit_restore(keys, policy, policy_prefix, NULL, NULL);
+    after := keys[batch];
+END $$;

@@ -43,8 +43,11 @@ BEGIN
     PERFORM pgconsole.limit_roll_up(t);
 
     idle := ARRAY(
-        SELECT k.ctid FROM pgconsole.limit_keys k WHERE k.minute <= idle_since OR k.keep_until <= t
-        LIMIT batch FOR UPDATE SKIP LOCKED
+        SELECT k.ctid FROM pgconsole.limit_keys k WHERE k.minute <= idle_since
+        ORDER BY k.minute LIMIT batch FOR UPDATE SKIP LOCKED
+    ) || ARRAY(
+        SELECT k.ctid FROM pgconsole.limit_keys k WHERE k.keep_until <= t
+        ORDER BY k.keep_until LIMIT batch FOR UPDATE SKIP LOCKED
     );
     -- Forgetting a key that is still owed tokens would give them back early. Set it aside until then.
     DELETE FROM pgconsole.limit_keys k
@@ -53,7 +56,7 @@ BEGIN
     UPDATE pgconsole.limit_keys k SET minute = NULL, keep_until = k.at + pgconsole.limit_reset_after(k)
     WHERE k.ctid = ANY (idle);
     action := 'idle limiter keys deleted';
-    more := cardinality(idle) = batch;
+    more := cardinality(idle) >= batch;
     RETURN NEXT;
 
     -- Any statement that could change the rules makes every key look at them again, so ask first. The same

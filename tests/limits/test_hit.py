@@ -311,3 +311,33 @@ def test_after_a_crash_counts_start_empty_and_rules_remain(own_server):
         assert admitted(pg, 3, "a", "2/hour") == 2
         assert admitted(pg, 3, "198.51.100.9", "2/hour") == 0
         assert admitted(pg, 3, "friend", "2/hour") == 3
+
+
+async def test_a_key_held_by_a_transaction_delays_no_other_merged_call(apg, conn):
+    with conn.transaction():
+        conn.execute("SELECT pgconsole.limit_hit('held', 5, '1 hour')")
+        alone = asyncio.create_task(apg.limits.hit("held", "5/hour"))
+        await asyncio.sleep(0.01)
+        calls = [asyncio.create_task(apg.limits.hit(key, "5/hour")) for key in ("held", "a", "z")]
+        assert [decision.remaining for decision in await asyncio.gather(*calls[1:])] == [4, 4]
+    assert {(await alone).remaining, (await calls[0]).remaining} == {3, 2}
+
+
+@pytest.mark.parametrize("direct", [True, False])
+def test_hits_take_turns_where_the_default_isolation_is_serializable(
+    dsn, conn, database, monkeypatch, direct
+):
+    conn.execute(f"ALTER DATABASE {database} SET default_transaction_isolation = serializable")
+    if not direct:  # A pooler announces a process id of its own.
+        monkeypatch.setattr(psycopg.ConnectionInfo, "backend_pid", 0)
+    with Client(dsn, sweep=False) as pg, ThreadPoolExecutor(4) as threads:
+        assert sum(threads.map(lambda _: admitted(pg, 50, "one", "120/year"), range(4))) == 120
+
+
+def test_resetting_many_keys_reaches_them_all(pg):
+    keys = [f"10.0.{number // 250}.{number % 250}" for number in range(2100)]
+    pg.limits.hit_many([*keys, "11.0.0.1"], "1/day")
+    assert pg.limits.reset_all("10.0.0.0/8") == 2100
+    assert [decision.allowed for decision in pg.limits.hit_many([*keys, "11.0.0.1"], "1/day")] == [
+        True
+    ] * 2100 + [False]
