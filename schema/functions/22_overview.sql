@@ -32,6 +32,7 @@ BEGIN
         FROM unnest(queues, tasks) lane (queue, task), LATERAL (
             SELECT j.id, j.run_at, j.priority FROM pgconsole.jobs j
             WHERE j.state = 'ready' AND j.queue = lane.queue AND j.task = lane.task
+                AND pgconsole.lane_key(j.queue, j.task) = pgconsole.lane_key(lane.queue, lane.task)
             ORDER BY -j.priority, j.run_at, j.id LIMIT 1
         ) head
         UNION ALL
@@ -39,6 +40,7 @@ BEGIN
         FROM heads h, LATERAL (
             SELECT j.id, j.run_at, j.priority FROM pgconsole.jobs j
             WHERE j.state = 'ready' AND j.queue = h.queue AND j.task = h.task AND -j.priority > -h.priority
+                AND pgconsole.lane_key(j.queue, j.task) = pgconsole.lane_key(h.queue, h.task)
             ORDER BY -j.priority, j.run_at, j.id LIMIT 1
         ) head
         WHERE h.depth < 100
@@ -49,7 +51,9 @@ BEGIN
         UNION ALL
         SELECT h.queue, h.task, lowest.* FROM heads h, LATERAL (
             SELECT j.id, j.run_at FROM pgconsole.jobs j
-            WHERE j.state = 'ready' AND j.queue = h.queue AND j.task = h.task ORDER BY j.id LIMIT 1
+            WHERE j.state <> 'running' AND pgconsole.listing_key(j.queue, j.task, j.state, j.error_type IS NOT NULL)
+                = ANY (ARRAY[pgconsole.listing_key(h.queue, h.task, 'ready', false)])
+            ORDER BY pgconsole.listing_key(j.queue, j.task, j.state, j.error_type IS NOT NULL), j.id LIMIT 1
         ) lowest
         WHERE h.depth = 100
     ) c
