@@ -9,6 +9,7 @@ from pgconsole.db.work import Statement, each
 from pgconsole.errors import InvalidInput
 
 MOST_ENTRIES = 100_000
+_SUBJECTS = frozenset({"index", "jobs", "key", "name", "pid", "queue", "role", "target", "task"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +26,9 @@ class AuditEntry:
 
     @property
     def detail(self) -> str:
-        return " ".join(f"{name}={value}" for name, value in self.arguments.items() if name != "seen_at")
+        """The arguments on one line, starting with what was acted on."""
+        names = sorted(self.arguments.keys() - {"seen_at"}, key=lambda name: (name not in _SUBJECTS, name))
+        return " ".join(f"{name}={self.arguments[name]}" for name in names)
 
 
 def read_audit(

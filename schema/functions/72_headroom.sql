@@ -61,7 +61,7 @@ $$;
 
 CREATE OR REPLACE FUNCTION pgconsole.costliest_statements(most integer DEFAULT 20)
 RETURNS TABLE (id text, part text, role text, calls bigint, seconds float8, share float8, rows bigint, query text)
-LANGUAGE plpgsql SET jit = off SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET jit = off SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on AS $$
 DECLARE
     home regnamespace := (SELECT extnamespace FROM pg_extension WHERE extname = 'pg_stat_statements');
     how constant text := 'add it to shared_preload_libraries, restart, and run CREATE EXTENSION pg_stat_statements';

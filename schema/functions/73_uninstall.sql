@@ -10,7 +10,7 @@ $$;
 -- What DROP SCHEMA ... CASCADE would take or break that pgconsole did not create. `installed` holds the names in the
 -- install script.
 CREATE OR REPLACE FUNCTION pgconsole.uninstall_obstacles(installed text[]) RETURNS SETOF text
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off SET standard_conforming_strings = on AS $$
     WITH RECURSIVE members AS (
         SELECT d.classid, d.objid FROM pg_depend d
         WHERE d.refclassid = 'pg_namespace'::regclass AND d.refobjid = 'pgconsole'::regnamespace AND d.deptype = 'n'

@@ -36,7 +36,8 @@ def test_everything_goes_and_the_applications_tables_and_the_extensions_stay(pg,
     assert install(conn)[0] == 0
 
 
-def test_it_refuses_while_others_objects_depend_on_it(pg, conn, cli):
+def test_it_refuses_while_others_objects_depend_on_it(pg, conn, cli, database):
+    conn.execute(f"ALTER DATABASE {database} SET standard_conforming_strings = off")
     conn.execute("""
         CREATE VIEW backlog AS SELECT count(*) FROM pgconsole.all_jobs;
         CREATE TABLE exports (
