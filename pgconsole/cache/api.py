@@ -17,10 +17,10 @@ from pgconsole.cache.encoding import (
 )
 from pgconsole.cache.figures import Figures
 from pgconsole.cache.memoize import Memoized, memoized
-from pgconsole.cache.statements import READ_ONE, Absent, Stored
+from pgconsole.cache.statements import READ_ONE, READ_ONE_PREPARED, Absent, Stored
 from pgconsole.db.api import R, action, operation
 from pgconsole.db.async_runner import AsyncRunner
-from pgconsole.db.values import from_json
+from pgconsole.db.link import Encoded
 from pgconsole.db.work import Merged, Row, Statement, Steps, Work
 from pgconsole.errors import InvalidInput, NotFound
 from pgconsole.units import Duration
@@ -43,6 +43,7 @@ class Cache(Figures[R]):
     def __init__(self, runner: R) -> None:
         super().__init__(runner)
         self._merges = isinstance(runner, AsyncRunner)
+        self._prepares: bool | None = None
         self._recomputes = recompute.Recomputes()
         runner.housekeeper.add(self._recomputes.renew, recompute.RENEW_EVERY_SECONDS)
 
@@ -54,11 +55,22 @@ class Cache(Figures[R]):
             return Merged(self._read_merged, (key, default))
 
         def decode(rows: list[Row]) -> Any:
-            packed = rows[0][0]
-            self._tally.count(key, packed is not None)
-            return default if packed is None else from_json(packed, key) if packed[0] else packed[1:]
+            self._tally.count(key, bool(rows))
+            if not rows:
+                return default
+            document, blob = rows[0]
+            return document if blob is None else blob
 
+        if conn is None and (self._prepares or self._learn_if_prepares()):
+            return Statement(READ_ONE_PREPARED, Encoded((key.encode(),)), decode)
         return Statement(READ_ONE, (key,), decode, conn)
+
+    def _learn_if_prepares(self) -> bool:
+        """Behind a pooler nothing is prepared. The first connection that comes free tells."""
+        if self._prepares is None and (idle := self.runner.pool.take_idle()):
+            self._prepares = idle.direct
+            self.runner.pool.give_back(idle)
+        return bool(self._prepares)
 
     def _read_merged(self, calls: list[tuple[str, Any]]) -> Statement[list[Any]]:
         """Each call is a key and its default."""

@@ -14,7 +14,7 @@ DEEPEST_VALUE = 200
 MOST_KEYS = 1_000_000
 LARGEST_CALL = 256 * 1024 * 1024
 
-Encoded: TypeAlias = tuple[str | None, bytes | None]
+EncodedValue: TypeAlias = tuple[str | None, bytes | None]
 """JSON text, or bytes."""
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
@@ -56,7 +56,7 @@ def checked_amount(amount: int) -> int:
     return amount
 
 
-def encode(value: object) -> Encoded:
+def encode(value: object) -> EncodedValue:
     """Refuses what would come back as something else, such as a tuple, a date or a dict with numbers for keys."""
     if type(value) is bytes:
         _check_size(len(value))

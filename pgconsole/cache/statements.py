@@ -23,7 +23,8 @@ class Absent(enum.Enum):
 
 MISSING, COMPUTING = Absent.MISSING, Absent.COMPUTING
 
-READ_ONE = "SELECT pgconsole.cache_read_one($1::text)"
+READ_ONE = "SELECT * FROM pgconsole.cache_read_one($1::text)"
+READ_ONE_PREPARED = "SELECT * FROM pgconsole.cache_read_prepared($1::text)"
 _READ = "SELECT place, computing, document, bytes FROM pgconsole.cache_read($1::json)"
 _STORE_ONE = """
 SELECT pgconsole.cache_store(

@@ -1,6 +1,8 @@
 """What `pg.subscribe` returns."""
 
+import contextlib
 import math
+import threading
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Iterator
@@ -30,12 +32,26 @@ class _Subscription:
         self._channels = tuple(dict.fromkeys(channels))
         self._listener = Listener(database, self._channels)
         self._messages: deque[Message] = deque()
+        self._in_use = threading.Lock()
         self._started = self._closed = self._interrupted = False
 
     def close(self) -> None:
-        """Stop listening, which ends a loop over the messages."""
+        """Stop listening, which ends a loop over the messages within a second, in any thread or task."""
         self._closed = True
-        self._listener.close()
+        if self._in_use.acquire(blocking=False):  # Else whoever waits on the socket closes it.
+            self._listener.close()
+            self._in_use.release()
+
+    @contextlib.contextmanager
+    def _listening(self) -> Iterator[None]:
+        if not self._in_use.acquire(blocking=False):
+            raise InvalidInput("a subscription has one reader at a time; subscribe again for another")
+        try:
+            yield
+        finally:
+            self._in_use.release()
+            if self._closed:
+                self.close()
 
     def _confirm_start(self) -> None:
         if self._listener.obstacle:
@@ -76,7 +92,8 @@ class Subscription(_Subscription):
     def get(self, timeout: Duration | None = None) -> Message | None:
         """The next message, or None after `timeout`."""
         for seconds in self._waits(timeout):
-            self._keep(self._listener.wait(seconds))
+            with self._listening():
+                self._keep(self._listener.wait(seconds))
         return self._next()
 
     def __iter__(self) -> Iterator[Message]:
@@ -101,7 +118,8 @@ class AsyncSubscription(_Subscription):
         """The next message, or None after `timeout`."""
         await self._start()
         for seconds in self._waits(timeout):
-            self._keep(await self._listener.wait_async(seconds))
+            with self._listening():
+                self._keep(await self._listener.wait_async(seconds))
         return self._next()
 
     async def __aiter__(self) -> AsyncIterator[Message]:

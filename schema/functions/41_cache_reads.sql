@@ -23,17 +23,33 @@ BEGIN
         HINT = 'hash a long one';
 END $$;
 
--- For clients that count their own reads: JSON text, or a zero byte and then the bytes, or NULL for a miss.
--- One value returns a tenth faster than a row.
-CREATE OR REPLACE FUNCTION pgconsole.cache_read_one(wanted text) RETURNS bytea
+-- For clients that count their own reads. No row is a miss.
+CREATE OR REPLACE FUNCTION pgconsole.cache_read_one(wanted text) RETURNS TABLE (document json, bytes bytea)
 LANGUAGE plpgsql STABLE SET enable_seqscan = off AS $$
-DECLARE
-    document text;
-    bytes bytea;
 BEGIN
-    SELECT l.document, l.bytes INTO document, bytes FROM pgconsole.cache_live l WHERE l.key = wanted;
-    RETURN coalesce(convert_to(document, 'UTF8'), decode('00', 'hex') || bytes);
+    RETURN QUERY SELECT l.document, l.bytes FROM pgconsole.cache_live l WHERE l.key = wanted;
 END $$;
+
+-- Whether the planner would look a key up by the index unprompted. It takes a table that was never
+-- analyzed for ten pages. Labelled immutable so that it is asked once, as a statement is planned.
+CREATE OR REPLACE FUNCTION pgconsole.cache_favours_index() RETURNS boolean
+LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RETURN (
+        SELECT greatest(pg_relation_size(oid) / current_setting('block_size')::integer,
+                CASE WHEN reltuples < 0 THEN 10 END)
+            * current_setting('seq_page_cost')::float8 > 2 * current_setting('random_page_cost')::float8 + 1
+        FROM pg_catalog.pg_class WHERE oid = 'pgconsole.cache_entries'::regclass);
+END $$;
+
+-- cache_read_one for a prepared statement: slower to plan, and quicker to run. The planner inlines it and
+-- keeps one branch; either gives the same answer.
+CREATE OR REPLACE FUNCTION pgconsole.cache_read_prepared(wanted text) RETURNS TABLE (document json, bytes bytea)
+LANGUAGE sql STABLE AS $$
+    SELECT document, bytes FROM pgconsole.cache_live WHERE key = wanted AND pgconsole.cache_favours_index()
+    UNION ALL
+    SELECT document, bytes FROM pgconsole.cache_read_one(wanted) WHERE NOT pgconsole.cache_favours_index()
+$$;
 
 -- Likewise uncounted. Gives the places in `keys` that have a value or are being computed.
 CREATE OR REPLACE FUNCTION pgconsole.cache_read(keys json)
@@ -89,7 +105,8 @@ LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_pl
 BEGIN
     RETURN QUERY
     WITH looked_up AS MATERIALIZED (
-        SELECT wanted.key, l.document, l.bytes, l.used_at IS NOT NULL AS hit, pgconsole.cache_use_is_stale(l.used_at) AS stale
+        SELECT wanted.key, l.document, l.bytes, l.used_at IS NOT NULL AS hit,
+            pgconsole.cache_use_is_stale(l.used_at) AS stale
         FROM (SELECT pgconsole.cache_checked_key(key) AS key FROM unnest(keys) key OFFSET 0) wanted
         LEFT JOIN LATERAL (SELECT * FROM pgconsole.cache_live l WHERE l.key = wanted.key LIMIT 1) l ON true
     ), counted AS MATERIALIZED (

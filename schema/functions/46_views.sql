@@ -24,8 +24,9 @@ WHERE c.relkind = 'm';
 
 -- Refreshes concurrently where PostgreSQL can. Otherwise readers queue up behind the refresh while it waits
 -- for its lock, so it waits for five seconds at most.
-CREATE OR REPLACE FUNCTION pgconsole.refresh_view(view_name text, OUT name text, OUT concurrent boolean, OUT took interval)
-LANGUAGE plpgsql SET lock_timeout = '5s' AS $$
+CREATE OR REPLACE FUNCTION pgconsole.refresh_view(
+    view_name text, OUT name text, OUT concurrent boolean, OUT took interval
+) LANGUAGE plpgsql SET lock_timeout = '5s' AS $$
 DECLARE
     started timestamptz := clock_timestamp();
 BEGIN
@@ -38,7 +39,8 @@ BEGIN
     EXECUTE format('REFRESH MATERIALIZED VIEW %s %s', CASE WHEN concurrent THEN 'CONCURRENTLY' END, name);
     took := clock_timestamp() - started;
     INSERT INTO pgconsole.view_refreshes VALUES (name, started, took)
-    ON CONFLICT ON CONSTRAINT view_refreshes_pkey DO UPDATE SET refreshed_at = excluded.refreshed_at, took = excluded.took;
+    ON CONFLICT ON CONSTRAINT view_refreshes_pkey
+    DO UPDATE SET refreshed_at = excluded.refreshed_at, took = excluded.took;
 EXCEPTION
     WHEN invalid_name OR syntax_error OR feature_not_supported THEN
         IF name IS NOT NULL THEN

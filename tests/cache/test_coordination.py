@@ -128,6 +128,17 @@ async def test_a_subscriber_reconnects_and_is_told_of_the_gap(apg, conn):
             messages.close()
 
 
+async def test_closing_ends_a_wait_in_another_task(apg, conn):
+    async with apg.subscribe("orders") as messages:
+        reader = asyncio.create_task(messages.get())
+        await asyncio.sleep(0)
+        with pytest.raises(InvalidInput, match="one reader"):
+            await messages.get()
+    assert await reader is None
+    listeners = "SELECT FROM pg_stat_activity WHERE query LIKE 'LISTEN%' AND datname = current_database()"
+    eventually(lambda: not conn.execute(listeners).fetchall())
+
+
 def test_bad_channels_payloads_and_servers_are_named(pg):
     for channel, payload, cause in [("c" * 64, "", "63"), ("c", "p" * 8000, "7,999"), ("c", {}, "text")]:
         with pytest.raises(InvalidInput, match=cause):

@@ -64,7 +64,8 @@ def test_plans_made_on_an_empty_cache_still_use_the_index(pg, conn):
         pg.cache.touch("k:1", 60, conn=conn)
         pg.cache.delete("k:1", conn=conn)
         conn.execute("SELECT pgconsole.cache_get('k:1'), pgconsole.cache_claim('k:1')")
-        conn.execute("SELECT pgconsole.cache_get_many('{k:1}')")
+        conn.execute("SELECT pgconsole.cache_get_many('{k:1}'), pgconsole.cache_read_one('k:1')")
+        conn.execute("SELECT * FROM pgconsole.cache_read_prepared('k:1')")
 
     conn.execute("VACUUM ANALYZE pgconsole.cache_entries")
     with conn.transaction():
@@ -73,3 +74,16 @@ def test_plans_made_on_an_empty_cache_still_use_the_index(pg, conn):
         for _ in range(8):
             use_everything()
         assert conn.execute(scans).fetchone() == before
+
+
+def test_a_prepared_read_goes_straight_to_the_index_unless_the_cache_is_tiny(pg, conn):
+    def plan():
+        return str(conn.execute("EXPLAIN SELECT * FROM pgconsole.cache_read_prepared('k:1')").fetchall())
+
+    assert "Index Scan using cache_entries_pkey" in plan() and "cache_read_one" not in plan()
+    pg.cache.set("k:1", None)
+    conn.execute("ANALYZE pgconsole.cache_entries")
+    assert "cache_read_one" in plan()
+    assert (pg.cache.get("k:1", 1), pg.cache.get("k:2", 2)) == (None, 2)
+    pg.cache.set_many({f"k:{number}": number for number in range(1000)})
+    assert "Index Scan using cache_entries_pkey" in plan() and "cache_read_one" not in plan()
