@@ -1,12 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench screenshots postgres
+.PHONY: demo test lint bench screenshots postgres pgbouncer node
 
 demo: .venv/package postgres
 	$(BIN)/pgconsole demo
 
-test: .venv/dev postgres
+test: .venv/dev postgres pgbouncer examples/node/node_modules
 	$(BIN)/pytest -q --numprocesses 3 --dist worksteal
 
 lint: .venv/dev
@@ -25,6 +25,16 @@ screenshots: .venv/package postgres
 postgres: .venv/package
 	@$(BIN)/python -c 'from pgconsole.db.server import find_binaries; find_binaries()' 2>/dev/null \
 		|| [ -n "$$PGCONSOLE_PG_BIN" ] || scripts/install-system-package postgresql postgresql@17
+
+pgbouncer:
+	@PATH="$$PATH:/usr/sbin" command -v pgbouncer >/dev/null || scripts/install-system-package pgbouncer pgbouncer
+
+node:
+	@command -v npm >/dev/null || scripts/install-system-package npm node
+
+examples/node/node_modules: examples/node/package.json | node
+	cd examples/node && npm install --silent --no-audit --no-fund
+	@touch $@
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "pgconsole needs Python 3.11 or newer: make PYTHON=python3.13")'

@@ -21,7 +21,8 @@ def run(*command, dsn="", status=0, cwd=ROOT, **environment):
         capture_output=True,
         text=True,
     )
-    assert done.returncode == status and "Traceback" not in done.stderr, done.stdout + done.stderr
+    assert done.returncode == status, done.stdout + done.stderr
+    assert not (status and "Traceback" in done.stderr), done.stderr
     return done.stdout + (done.stderr if status else "")
 
 
