@@ -1,6 +1,7 @@
 """`pgconsole jobs`: the commands that change something."""
 
 import functools
+import re
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
     from pgconsole.jobs.repair import Outcome
 
 app = group()
+
+_LARGEST_INPUT = 128 * 2**20
 
 Every = Annotated[bool, typer.Option("--all", help="Every job, with no filter.")]
 Running = Annotated[bool, typer.Option("--running", help="Running jobs too, though their code may carry on.")]
@@ -67,7 +70,7 @@ def enqueue(
     options |= {"delay": _seconds(delay), "timeout": _seconds(timeout)}
     with connect(dsn) as pg:
         if lines:
-            numbered = enumerate(_standard_input().split("\n"), 1)
+            numbered = enumerate(re.split(r"\r\n?|\n", _standard_input()), 1)
             payloads = [read_payload(line, f"line {number}") for number, line in numbered if line.strip()]
             ids = pg.jobs.enqueue_many(task, payloads, **options)
             report({"ids": ids}, as_json, "\n".join(map(str, ids)) or "no lines to add", changed=bool(ids))
@@ -80,7 +83,9 @@ def enqueue(
 def _standard_input() -> str:
     import json
 
-    data = sys.stdin.buffer.read()
+    data = sys.stdin.buffer.read(_LARGEST_INPUT + 1)
+    if len(data) > _LARGEST_INPUT:
+        raise InvalidInput(f"standard input is over {units.size(_LARGEST_INPUT)}; send it in parts")
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
@@ -105,12 +110,17 @@ def retry(
     as_json: AsJson = False,
     dsn: Dsn = None,
 ) -> None:
-    """Give failed and cancelled jobs fresh attempts, and run scheduled ones now.
+    """Run failed, cancelled or scheduled jobs now.
 
-    A filter with no state takes failed and retrying jobs. Succeeded jobs run again only with --state succeeded.
+    Failed and cancelled jobs get fresh attempts. A filter with no state takes failed and retrying jobs.
+    Succeeded jobs run again only with --state succeeded.
     """
-    chosen = _named(read_filter(words, state, queue, task, error, payload), every)
+    from pgconsole.jobs.secrets import MASK
+
+    chosen = _named(read_filter(words, state, queue, task, error, payload), words, every)
     edited = None if set_payload is None else read_payload(set_payload, "--set-payload")
+    if MASK in str(edited):
+        raise InvalidInput("--set-payload holds a masked value; copy it from `pgconsole jobs show ID --reveal`")
     with connect(dsn) as pg:
         act = functools.partial(
             pg.jobs.retry,
@@ -147,7 +157,7 @@ def cancel(
     dsn: Dsn = None,
 ) -> None:
     """Cancel waiting jobs, and ask running ones to stop."""
-    chosen = _named(read_filter(words, state, queue, task, error, payload), every)
+    chosen = _named(read_filter(words, state, queue, task, error, payload), words, every)
     with connect(dsn) as pg:
         _act(pg, "Cancel", pg.jobs.cancel, chosen.for_cancel(), running=False, yes=yes, as_json=as_json)
 
@@ -167,13 +177,18 @@ def delete(
     dsn: Dsn = None,
 ) -> None:
     """Remove jobs for good."""
-    chosen = _named(read_filter(words, state, queue, task, error, payload), every)
+    chosen = _named(read_filter(words, state, queue, task, error, payload), words, every)
     with connect(dsn) as pg:
         act = functools.partial(pg.jobs.delete, running=running)
         _act(pg, "Delete", act, chosen, running=running, yes=yes, as_json=as_json)
 
 
-def _named(chosen: "JobFilter", every: bool) -> "JobFilter":
+def _named(chosen: "JobFilter", words: list[str] | None, every: bool) -> "JobFilter":
+    # A mistyped id or state would otherwise select every job that mentions it.
+    if chosen.text is not None and "text:" not in " ".join(words or ()):
+        raise typer.BadParameter(
+            f"{chosen.text!r} is no id, state or filter; to match text, use --error or text:WORD."
+        )
     if not chosen and not every:
         raise typer.BadParameter("name jobs by id or by a filter such as --state failed, or pass --all.")
     return chosen

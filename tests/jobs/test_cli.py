@@ -37,6 +37,8 @@ def test_bad_input_gets_one_line_and_changes_nothing(cli, pg, conn):
     for arguments, status, message in (
         (("enqueue", "work", "{oops"), 1, "not valid JSON"),
         (("show", 99), 1, "no job 99"),
+        (("delete", "broke", "--yes"), 2, "is no id, state or filter"),
+        (("retry", 1, "--set-payload", '{"token": "••••••"}'), 1, "masked value"),
         (("delete", "--yes"), 2, "or pass --all"),
         (("delete", "", "--state", "failed", "--yes"), 2, "is empty"),
         (("delete", "--state", "faild", "--yes"), 1, "did you mean failed"),
