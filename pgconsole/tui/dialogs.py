@@ -165,6 +165,7 @@ class Form(Dialog[T]):
         self._prefilled = self._typed()
         self._feedback = _note(id="feedback")
         self._submitting = False
+        self._submitted: Values | None = None
         self._cautious = cautious
 
     def compose(self) -> ComposeResult:
@@ -205,7 +206,8 @@ class Form(Dialog[T]):
                 )
                 if text != typed[name]:
                     setattr(editor, "text" if isinstance(editor, TextArea) else "value", text)
-        self._show_preview()
+        if self._values() != self._submitted:  # Or the preview would replace the error.
+            self._show_preview()
 
     @work(exclusive=True)
     async def _show_preview(self) -> None:
@@ -233,7 +235,7 @@ class Form(Dialog[T]):
     @on(Button.Pressed, "#go")
     def action_submit(self) -> None:
         if not self._submitting:
-            self._submitting = True
+            self._submitting, self._submitted = True, self._values()
             self.workers.cancel_node(self)
             self.run_worker(self._try_to_submit(), group="submit")
 

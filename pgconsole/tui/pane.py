@@ -71,6 +71,7 @@ class Pane(Vertical):
     def __init__(self) -> None:
         super().__init__()
         self.filter_text = ""
+        self.loaded = False
         self.loading_since: float | None = None
         """When the load that is under way began, by `time.monotonic`."""
         self._filter_box = Input(
@@ -121,7 +122,7 @@ class Pane(Vertical):
                 self.console.check_connection()
             except (Error, psycopg.Error) as error:
                 self.say(explain(error), "bad")
-            self.loading_since = None
+            self.loaded, self.loading_since = True, None
             # A slow query is not allowed to keep the database busy.
             await asyncio.sleep(max(self.REFRESH_SECONDS, 4 * (time.monotonic() - started)))
 

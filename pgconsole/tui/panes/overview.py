@@ -20,6 +20,7 @@ from pgconsole.tui.feed import Entry
 from pgconsole.tui.pane import Pane, flow
 from pgconsole.tui.panel import Drawing
 from pgconsole.tui.panes import overview_tables as tables
+from pgconsole.tui.panes.health_activity import end_backend
 from pgconsole.tui.panes.job_actions import CANCEL, EDIT, ENQUEUE, RETRY, STACK, SWEEP, JobActions
 from pgconsole.tui.panes.job_text import QUEUE_COLUMNS
 from pgconsole.tui.panes.queues import toggle_pause
@@ -42,7 +43,7 @@ class Overview(JobActions):
     BINDINGS: ClassVar[list[BindingType]] = [
         *(STACK, RETRY, EDIT, CANCEL),
         Binding("p", "pause", "pause/resume", tooltip="pause or resume the queue or task"),
-        Binding("x", "terminate", "end the session", tooltip="terminate the PostgreSQL session"),
+        Binding("x", "terminate", "terminate", tooltip="terminate the PostgreSQL backend"),
         *(ENQUEUE, SWEEP),
         Binding("f", "freeze", "pause feed", tooltip="pause or resume the event feed"),
     ]
@@ -235,18 +236,9 @@ class Overview(JobActions):
 
     @flow
     async def action_terminate(self) -> None:
-        if not (problem := self._problem()) or problem.backend is None:
-            return
-        detail: list[Line] = [
-            problem.summary,
-            *map(muted, problem.evidence),
-            "",
-            Span("Its transaction is rolled back.", "warn"),
-        ]
-        if await self.confirm(f"Terminate PostgreSQL session {problem.backend}?", detail, "Terminate"):
-            await self.pg.health.terminate(problem.backend, problem.seen_at)
+        if (problem := self._problem()) and problem.backend:
+            await end_backend(self, problem.backend, problem.seen_at, problem.evidence, terminate=True)
             self._diagnosed_at = float("-inf")
-            self.say(f"terminated session {problem.backend}")
 
 
 def _lately(per_second: list[float]) -> str:

@@ -22,7 +22,7 @@ _REMEDIES = {
 
 def remedies(problem: Problem) -> tuple[tuple[str, str], ...]:
     """The keys that fix it from the Overview."""
-    return (("x", "end the session"),) if problem.backend else _REMEDIES.get(problem.check, ())
+    return (("x", "terminate"),) if problem.backend else _REMEDIES.get(problem.check, ())
 
 
 def problem_columns(*, read_only: bool) -> list[Column[Problem]]:
