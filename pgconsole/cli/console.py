@@ -1,5 +1,6 @@
 """The console and the demo."""
 
+import gc
 import signal
 import sys
 import threading
@@ -19,8 +20,12 @@ def require_terminal(alternative: str) -> None:
 
 
 def open_console(dsn: str | None, *, read_only: bool = False, greeting: str | None = None) -> None:
+    # Loading makes no garbage, and what it makes need never be scanned again.
+    gc.disable()
     from pgconsole.tui.app import Console
 
+    gc.freeze()
+    gc.enable()
     console = Console(dsn, read_only=read_only, actor=actor("console"))
     require_terminal("status")
     console.greeting = greeting

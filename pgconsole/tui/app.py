@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 
 import psycopg
 from rich.traceback import Traceback
-from textual import work
+from textual import events, work
 from textual.app import App, ComposeResult, SystemCommand
 from textual.binding import Binding, BindingType
 from textual.containers import Container
@@ -82,7 +82,7 @@ class Console(App[None]):
         self._body = Container(id="body")
         self._chrome = (Header(), Subheader(), Footer())
         self._message = Reader(id="message")
-        self._message.can_focus = False
+        self._message.can_focus = self._message.FADES_WHEN_STALE = False
         self._message_timer: Timer | None = None
         self.animation_level = "none"
         for palette in PALETTES.values():
@@ -162,7 +162,8 @@ class Console(App[None]):
             except (Error, psycopg.Error) as error:
                 self.outage = explain(error)
             if self.outage != was_out or self.read_only != was_read_only:
-                self._body.set_class(bool(self.outage), "stale")
+                self._body.screen.set_class(bool(self.outage), "stale")
+                self._body.screen.refresh()
                 self._redraw_chrome()
                 if self.pane and not self.outage:
                     self.pane.reload()
@@ -176,6 +177,22 @@ class Console(App[None]):
             part.redraw()
 
     # Moving about
+
+    async def on_event(self, event: events.Event) -> None:
+        """Finish each key's action before the next key is routed.
+
+        Over a slow link keys arrive in bursts, and the letters typed after `/` would otherwise reach the
+        table as commands.
+        """
+        if (
+            isinstance(event, events.Key)
+            and not event.is_forwarded
+            and not isinstance(self.focused, Input | TextArea)
+        ):
+            bound = self.screen.active_bindings.get(event.key)
+            if bound and bound.enabled and await self.run_action(bound.binding.action, bound.node):
+                return
+        await super().on_event(event)
 
     def show_pane(self, kind: type[Pane]) -> None:
         self._came_from = None

@@ -9,7 +9,7 @@ from textual.binding import Binding
 from textual.screen import Screen
 
 from pgconsole import units
-from pgconsole.tui.panel import Canvas, Row
+from pgconsole.tui.canvas import Canvas, Row
 from pgconsole.tui.text import Line, Span, clock, hints, justify, muted, spans, strong, width_of
 
 if TYPE_CHECKING:

@@ -1,67 +1,21 @@
-"""Widgets that draw lines of spans: only those in view, and only those that changed."""
+"""The titled parts of a pane."""
 
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
-from rich.segment import Segment
 from textual import events
 from textual.binding import Binding, BindingType
-from textual.geometry import Region, Size
-from textual.strip import Strip
-from textual.widget import Widget
+from textual.geometry import Size
 
+from pgconsole.tui.canvas import Canvas, Row
 from pgconsole.tui.text import Line, Span, fit, muted, plain, spans, width_of, wrap
-from pgconsole.tui.theme import PALETTES
-
-Row = tuple[list[Span], bool]
-"""A line, and whether the cursor is on it."""
-
-
-class Canvas(Widget):
-    """Subclasses say what is in view with `rows`, and call `redraw` when that may have changed."""
-
-    ALLOW_SELECT = False
-
-    def __init__(self, *, id: str | None = None, classes: str | None = None) -> None:
-        super().__init__(id=id, classes=classes)
-        self._drawn: list[Row] = []
-        self._drawn_for = Size(0, 0)
-
-    def rows(self, width: int, height: int) -> list[Row]:
-        raise NotImplementedError
-
-    def redraw(self) -> None:
-        before, size = self._drawn, self.size
-        if not size or size != self._drawn_for:
-            self._drawn_for = Size(0, 0)
-            self.refresh()
-            return
-        self._drawn = after = self.rows(*size)
-        changed = [y for y in range(size.height) if before[y : y + 1] != after[y : y + 1]]
-        if changed:
-            self.refresh(*(Region(0, y, size.width, 1) for y in changed))
-
-    def render_line(self, y: int) -> Strip:
-        size = self.size
-        if size != self._drawn_for:
-            self._drawn, self._drawn_for = self.rows(*size), size
-        line, has_cursor = self._drawn[y] if y < len(self._drawn) else ([], False)
-        palette, base = PALETTES[self.app.theme], self.rich_style
-        if has_cursor:
-            base += palette.cursor if self.has_focus else palette.resting_cursor
-        segments = [Segment(text, base + palette.tones[tone]) for text, tone in fit(line, size.width) if text]
-        return Strip(segments, size.width)
-
-    @property
-    def text(self) -> str:
-        """What is in view."""
-        return "\n".join(plain(line).rstrip() for line, _ in self.rows(*self.size))
 
 
 class Panel(Canvas):
     """A titled part of a pane. When its data cannot be had, it says why and the rest of the pane goes on."""
 
     DEFAULT_CSS = "Panel { width: 1fr; height: 1fr; }"
+    FADES_WHEN_STALE = True
 
     def __init__(self, title: str = "", *, id: str | None = None, classes: str | None = None) -> None:
         super().__init__(id=id, classes=classes)

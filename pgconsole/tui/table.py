@@ -9,7 +9,8 @@ from textual import events
 from textual.binding import Binding, BindingType
 from textual.message import Message
 
-from pgconsole.tui.panel import Row, ScrollingPanel
+from pgconsole.tui.canvas import Row
+from pgconsole.tui.panel import ScrollingPanel
 from pgconsole.tui.text import Line, Span, fit, muted, plain, spans, width_of, wrap
 
 T = TypeVar("T")
@@ -254,7 +255,7 @@ class Table(ScrollingPanel, Generic[T]):
         self.post_message(self.ExportRequested(self))
 
     def on_click(self, event: events.Click) -> None:
-        line = event.y - self.styles.padding.top - bool(self._title) - self._has_headings
+        line = event.y - bool(self._title) - self._has_headings
         if 0 <= line < len(self.records) - self._top:
             self.action_move(self._top + line - self._index)
             if event.chain == 2:

@@ -123,18 +123,21 @@ async def test_help_palette_and_themes(dsn, conn):
 
 
 async def test_a_table_repaints_only_the_lines_that_changed(dsn, conn, monkeypatch):
-    add(conn, "failed", 20, finished_at="now() - interval '3 days'")
+    add(conn, "failed", 20, started_at="NULL", finished_at="now() - interval '3 days'")
     async with open_console(dsn) as console:
         await console.press("2")
         await console.see("Job 20", "Jobs 20")
         table, painted = console.app.pane.table, []
-        render_line = Table.render_line
-        monkeypatch.setattr(table, "render_line", lambda y: painted.append(y) or render_line(table, y))
+        monkeypatch.setattr(
+            table,
+            "render_lines",
+            lambda crop: painted.extend(crop.line_range) or Table.render_lines(table, crop),
+        )
         await console.app.pane.load()
         await console.pilot.pause()
         assert painted == []
         await console.press("j")
-        await console.see("Job 19")
+        await console.until(lambda: painted)
         assert sorted(set(painted)) == [2, 3]
 
 

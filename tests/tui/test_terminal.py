@@ -58,3 +58,14 @@ def test_without_a_terminal_or_a_server_it_says_so(cli):
     error = cli("--dsn", "host=/nonexistent password=hunter2", status=1).stderr
     assert error.startswith("pgconsole: cannot connect") and error.count("\n") == 1
     assert "hunter2" not in error
+
+
+def test_keys_that_arrive_in_a_burst_keep_their_meaning(dsn, pg, conn):
+    add(conn, "failed", task="render")
+    with Terminal("--dsn", dsn) as terminal:
+        terminal.see("1 render failed")
+        terminal.send("2")
+        terminal.see("Job 1")
+        terminal.send("/task:render\r")
+        terminal.see("/ task:render", "1 match")
+    assert pg.jobs.count("failed") == 1

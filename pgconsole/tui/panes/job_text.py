@@ -1,5 +1,6 @@
 """How jobs, queues, workers and events read on screen."""
 
+import re
 from typing import Any
 
 from pgconsole import units
@@ -25,6 +26,7 @@ from pgconsole.tui.text import (
     strong,
 )
 
+_LEADING_FOLDERS = re.compile(r'File "(?:/[^/"\n]+)+?(?=(?:/[^/"\n]+){3}")')
 TONES: dict[str, Tone] = {
     "succeeded": "good",
     "joined": "good",
@@ -107,6 +109,7 @@ def _attempt(error: JobError) -> list[Line]:
 
 def code(traceback: str) -> list[Line]:
     """A traceback or a stack, with the places quieter than the code."""
+    traceback = _LEADING_FOLDERS.sub('File "…', traceback)
     # Python's ^^^ markers point at nothing once a line has been wrapped.
     spans = [line for line in paragraph(traceback) if isinstance(line, Span) and line.text.strip(" ~^")]
     return [
