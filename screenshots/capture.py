@@ -29,7 +29,9 @@ async def save(pilot: Pilot[None], name: str) -> None:
     svg = pilot.app.export_screenshot(title="pgconsole demo", simplify=True)
     # The picture should fetch no font, and keep its columns in the usual monospace ones.
     svg = re.sub(r"\s*@font-face \{.*?\}", "", svg, flags=re.DOTALL)
-    svg = svg.replace("Fira Code", '"DejaVu Sans Mono", Menlo').replace("font-size: 20px", "font-size: 20.26px")
+    svg = svg.replace("Fira Code", '"DejaVu Sans Mono", Menlo').replace(
+        "font-size: 20px", "font-size: 20.26px"
+    )
     (FOLDER / f"{name}.svg").write_text(svg)
 
 

@@ -120,7 +120,9 @@ def retry(
     chosen = _named(read_filter(words, state, queue, task, error, payload), words, every)
     edited = None if set_payload is None else read_payload(set_payload, "--set-payload")
     if MASK in str(edited):
-        raise InvalidInput("--set-payload holds a masked value; copy it from `pgconsole jobs show ID --reveal`")
+        raise InvalidInput(
+            "--set-payload holds a masked value; copy it from `pgconsole jobs show ID --reveal`"
+        )
     with connect(dsn) as pg:
         act = functools.partial(
             pg.jobs.retry,

@@ -21,6 +21,7 @@ from pgconsole.errors import Error
 
 log = logging.getLogger("pgconsole")
 _TICK_SECONDS = 0.5
+_random = random.SystemRandom()  # The shared generator belongs to the application, which may have seeded it.
 
 
 @dataclass(slots=True)
@@ -74,7 +75,7 @@ class Housekeeper:
                 if time.monotonic() >= chore.due and not stop.is_set():
                     again = self._do(chore)
                     # Jitter keeps a fleet that started together from arriving together.
-                    chore.due = time.monotonic() + (0 if again else chore.every * random.uniform(0.8, 1.2))
+                    chore.due = time.monotonic() + (0 if again else chore.every * _random.uniform(0.8, 1.2))
 
     def _do(self, chore: _Chore) -> bool:
         work = chore.work()

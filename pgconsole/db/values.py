@@ -42,8 +42,7 @@ def _holds_non_finite(value: object) -> bool:
     return isinstance(value, list | tuple) and any(map(_holds_non_finite, value))
 
 
-def from_json(text: str | bytes, name: str) -> Any:
-    """Read JSON that a person typed."""
+def from_json(text: str | Buffer, name: str) -> Any:
     try:
         return _decode(text)
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
@@ -59,14 +58,14 @@ class _JsonLoader(Loader):
     format = Format.BINARY
 
     def load(self, data: Buffer) -> Any:
-        return _decode(data)
+        return from_json(data, "stored JSON")
 
 
 class _JsonbLoader(Loader):
     format = Format.BINARY
 
     def load(self, data: Buffer) -> Any:
-        return _decode(data[1:])  # The first byte is the format's version.
+        return from_json(data[1:], "stored JSON")  # The first byte is the format's version.
 
 
 class _TimestampLoader(Loader):

@@ -9,7 +9,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 import pgconsole
-from pgconsole.demo import corpus
+from pgconsole.demo.corpus import INDEX, QUERIES, load_corpus
 
 pg = pgconsole.AsyncClient()
 
@@ -87,12 +87,12 @@ async def _log_in() -> None:
 
 
 async def _search() -> None:
-    await pg.search.query(corpus.INDEX, random.choice(corpus.QUERIES))
+    await pg.search.query(INDEX, random.choice(QUERIES))
 
 
 def _index_the_manual() -> None:
     with pgconsole.Client() as loader:
-        corpus.load_corpus(loader)
+        load_corpus(loader)
 
 
 async def _repeat(act: Callable[[], Awaitable[None]], every: float, first: float = 0) -> None:

@@ -184,15 +184,20 @@ class Console(App[None]):
         Over a slow link keys arrive in bursts, and the letters typed after `/` would otherwise reach the
         table as commands.
         """
-        if (
-            isinstance(event, events.Key)
-            and not event.is_forwarded
-            and not isinstance(self.focused, Input | TextArea)
-        ):
+        if isinstance(event, events.Key) and not event.is_forwarded:
             bound = self.screen.active_bindings.get(event.key)
-            if bound and bound.enabled and await self.run_action(bound.binding.action, bound.node):
-                return
+            if bound and bound.enabled:
+                await self._finish_typing()
+                if await self.run_action(bound.binding.action, bound.node):
+                    return
         await super().on_event(event)
+
+    async def _finish_typing(self) -> None:
+        """Letters go through the box's own queue, and a key such as Enter must not overtake them."""
+        typed = asyncio.Event()
+        if isinstance(self.focused, Input | TextArea) and self.focused.call_later(typed.set):
+            with contextlib.suppress(TimeoutError):  # The box may be removed meanwhile.
+                await asyncio.wait_for(typed.wait(), 1)
 
     def show_pane(self, kind: type[Pane]) -> None:
         self._came_from = None

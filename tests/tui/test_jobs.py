@@ -99,10 +99,10 @@ async def test_a_confirmation_starts_on_cancel_and_freezes_its_jobs(dsn, pg, con
         await console.press("enter")
         await console.see_no("Delete 5 jobs?")
         await console.press("C")
-        await console.see("Cancel 5 jobs?")
+        await console.see("Cancel 4 jobs?")
         (late,) = add(conn)
         await console.press("y")
-        await console.see("4 cancelled, 1 skipped: succeeded")
+        await console.see("4 cancelled")
     assert pg.jobs.get(late).state == "ready"
     assert [(entry.action, entry.count, entry.actor) for entry in pg.health.audit()] == [
         ("cancel jobs", 4, "tester (console)")

@@ -1,12 +1,13 @@
 """What holds on every screen."""
 
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from pgconsole import ReadOnly
-from pgconsole.tui import text
-from pgconsole.tui.table import Table
+from pgconsole.tui import canvas, text
 from pgconsole.tui.tabs import TABS
 from tests.jobs.support import add, add_worker
 from tests.support import execute
@@ -127,18 +128,20 @@ async def test_a_table_repaints_only_the_lines_that_changed(dsn, conn, monkeypat
     async with open_console(dsn) as console:
         await console.press("2")
         await console.see("Job 20", "Jobs 20")
-        table, painted = console.app.pane.table, []
-        monkeypatch.setattr(
-            table,
-            "render_lines",
-            lambda crop: painted.extend(crop.line_range) or Table.render_lines(table, crop),
-        )
+        await console.pilot.pause()
+        paint, painted = canvas._paint, []
+
+        def note_job_rows(row, *look):
+            painted.extend(re.findall(r"^[› ] +(\d+) .*failed", text.plain(row[0])))
+            return paint(row, *look)
+
+        monkeypatch.setattr(canvas, "_paint", note_job_rows)
         await console.app.pane.load()
         await console.pilot.pause()
         assert painted == []
         await console.press("j")
         await console.until(lambda: painted)
-        assert sorted(set(painted)) == [2, 3]
+        assert sorted(painted) == ["19", "20"]
 
 
 @given(st.text(), st.integers(8, 60))

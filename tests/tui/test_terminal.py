@@ -68,4 +68,6 @@ def test_keys_that_arrive_in_a_burst_keep_their_meaning(dsn, pg, conn):
         terminal.see("Job 1")
         terminal.send("/task:render\r")
         terminal.see("/ task:render", "1 match")
+        terminal.send("/\x15queue:defaultt\x7f\r")
+        terminal.see("/ queue:default", "1 match")
     assert pg.jobs.count("failed") == 1

@@ -56,7 +56,9 @@ def work(pg):
 def spawn(dsn, sql, tmp_path):
     """Starts `pgconsole worker` for app.py. `.log()` is what it has written."""
     sql(
-        "CREATE TABLE marks (job bigint, attempt int, pid int); CREATE TABLE gate (); CREATE TABLE effects (attempt int)"
+        """CREATE TABLE marks (job bigint, attempt int, pid int);
+        CREATE TABLE gate ();
+        CREATE TABLE effects (attempt int)"""
     )
     started, numbers = [], itertools.count()
 

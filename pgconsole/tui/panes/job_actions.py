@@ -73,12 +73,15 @@ class JobActions(Pane):
     def action_delete(self) -> None:
         self.delete(self.selection())
 
-    async def _target(self, selection: JobFilter | None) -> _Target:
+    async def _target(
+        self, selection: JobFilter | None, narrow: Callable[[JobFilter], JobFilter] = lambda chosen: chosen
+    ) -> _Target:
         if selection is None:
             raise InvalidInput("there is no job here to act on")
+        selection = narrow(selection)
         pinned, count = await self.pg.jobs.pin(selection)
         if not count:
-            raise InvalidInput("no job matches any more")
+            raise InvalidInput(f"no job matches {selection}" if selection else "there are no jobs")
         may_run = selection.state is None or "running" in selection.state
         running = await self.pg.jobs.count(replace(pinned, state="running")) if may_run else 0
         rows = await self.pg.jobs.list(pinned, limit=3) if selection.ids else []
@@ -104,7 +107,7 @@ class JobActions(Pane):
     @flow
     async def retry(self, selection: JobFilter | None) -> None:
         unsure = isinstance(focused := self.app.focused, Table) and focused.just_displaced
-        target = await self._target(selection)
+        target = await self._target(selection, JobFilter.for_retry)
         question, detail = f"Retry {target.name}?", [*target.summary, *_still_running(target)]
         spread: float | None = None
         if target.count > 1 and not target.filter.ids:
@@ -149,7 +152,7 @@ class JobActions(Pane):
 
     @flow
     async def edit(self, selection: JobFilter | None) -> None:
-        target = await self._target(selection)
+        target = await self._target(selection, lambda chosen: chosen.for_retry(editing=True))
         rows = await self.pg.jobs.list(target.filter, limit=1)
         if not rows:
             raise InvalidInput("no job matches any more")
@@ -194,7 +197,7 @@ class JobActions(Pane):
 
     @flow
     async def cancel(self, selection: JobFilter | None) -> None:
-        target = await self._target(selection)
+        target = await self._target(selection, JobFilter.for_cancel)
         note = (
             ["", "A running async task is cancelled. A thread is asked to stop, and may not."]
             if target.running
