@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-SUITES = ("queue", "faults", "overview", "limits", "cache", "search", "console")
+SUITES = ("queue", "faults", "overview", "limits", "cache", "search", "console", "interfaces")
 
 if __name__ == "__main__":
     chosen = sys.argv[1:] or SUITES

@@ -10,7 +10,6 @@ import itertools
 import json
 import os
 import random
-import statistics
 import time
 from collections.abc import Awaitable, Callable, Iterator
 
@@ -19,7 +18,7 @@ import redis
 import redis.asyncio
 import uvloop
 
-from benchmarks.harness import alternate, postgres, report, run_cases
+from benchmarks.harness import alternate, milliseconds, postgres, report, run_cases
 from benchmarks.redis_server import redis_server
 from pgconsole import AsyncClient, Client
 
@@ -57,15 +56,6 @@ async def concurrent_rate(call: Callable[[str], Awaitable[object]]) -> float:
     started = time.perf_counter()
     calls = await asyncio.gather(*(caller(started + SECONDS) for _ in range(COROUTINES)))
     return sum(calls) / (time.perf_counter() - started)
-
-
-def milliseconds(call: Callable[[], object]) -> float:
-    def once() -> float:
-        started = time.perf_counter()
-        call()
-        return (time.perf_counter() - started) * 1000
-
-    return statistics.median(once() for _ in range(15))
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ import contextlib
 import statistics
 import subprocess
 import tempfile
+import timeit
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -46,6 +47,11 @@ def alternate(sides: Mapping[str, Callable[[], float]], rounds: int = 3) -> dict
         for name, measure in sides.items():
             samples[name].append(measure())
     return {name: statistics.median(figures) for name, figures in samples.items()}
+
+
+def milliseconds(call: Callable[[], object], times: int = 15) -> float:
+    """The median."""
+    return statistics.median(timeit.repeat(call, "gc.enable()", number=1, repeat=times)) * 1000
 
 
 def percentile(samples: Sequence[float], percent: int) -> float:

@@ -8,7 +8,6 @@ import asyncio
 import itertools
 import os
 import random
-import statistics
 import subprocess
 import time
 from collections.abc import Awaitable, Callable, Iterator
@@ -20,7 +19,7 @@ import psycopg
 import uvloop
 from psycopg_pool import ConnectionPool
 
-from benchmarks.harness import alternate, postgres, report, run_cases
+from benchmarks.harness import alternate, milliseconds, postgres, report, run_cases
 from benchmarks.redis_server import redis_server
 from pgconsole import AsyncClient, Client
 
@@ -164,14 +163,6 @@ def hot_keys() -> None:
         busy = [f"198.51.100.{number}" for number in range(1, 21)]
         pg.limits.hit_many([key for place, key in enumerate(busy) for _ in range(100 - place)], TIGHT)
         assert [row.key for row in pg.limits.top(20)] == busy
-
-        def milliseconds(read: Callable[[], object], times: int) -> float:
-            def once() -> float:
-                start = time.perf_counter()
-                read()
-                return (time.perf_counter() - start) * 1000
-
-            return statistics.median(once() for _ in range(times))
 
         for work, read, times in (
             ("the 20 hottest", lambda: pg.limits.top(20), 21),

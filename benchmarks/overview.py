@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import statistics
 import subprocess
 import sys
 import time
@@ -16,7 +15,7 @@ import uvloop
 from pgqueuer import AsyncpgDriver, Queries
 from pgqueuer.core.insights import InsightsService
 
-from benchmarks.harness import alternate, percentile, postgres, report, run_cases
+from benchmarks.harness import alternate, milliseconds, percentile, postgres, report, run_cases
 from benchmarks.job_table import load_jobs
 from pgconsole import Client
 from pgconsole.jobs.filter import STATES, JobFilter
@@ -34,15 +33,6 @@ pg = Client(sweep=False)
 @pg.task(queue="probe")
 async def probe(sent: float) -> float:
     return time.time() - sent
-
-
-def milliseconds(call: Callable[[], object], times: int = 40) -> float:
-    samples = []
-    for _ in range(times):
-        began = time.perf_counter()
-        call()
-        samples.append(time.perf_counter() - began)
-    return statistics.median(samples) * 1000
 
 
 @contextlib.contextmanager

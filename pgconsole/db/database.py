@@ -11,8 +11,8 @@ from psycopg.conninfo import conninfo_to_dict
 from pgconsole.db.failures import describe
 from pgconsole.db.install import check_version
 from pgconsole.db.link import Link
-from pgconsole.db.values import ADAPTERS
-from pgconsole.db.work import Statement, one
+from pgconsole.db.values import ADAPTERS, read_unchecked_text
+from pgconsole.db.work import Statement, nothing, one
 from pgconsole.errors import InvalidInput, Unavailable
 
 # Each applies unless the DSN or the environment variable says otherwise. Together they turn a
@@ -31,6 +31,9 @@ _ABOUT_THE_SESSION = Statement(
     one(lambda pid, standby: (pid, standby)),
     prepare=False,
 )
+# A SQL_ASCII database holds any bytes and cuts text by the byte. Checked as UTF-8, one such value would fail a
+# whole list. Poolers keep this setting for each client.
+_UNCHECKED_TEXT = Statement("SET client_encoding = 'SQL_ASCII'", (), nothing, prepare=False)
 
 
 @dataclass(frozen=True, slots=True, repr=False)  # A repr would show the password.
@@ -62,6 +65,9 @@ class Database:
     def open_link(self, *, direct: bool = False, needs_schema: bool = True) -> Link:
         link = Link(self.connect(direct=direct), timeout=self.timeout)
         try:
+            if link.connection.info.parameter_status("server_encoding") == "SQL_ASCII":
+                link.run(_UNCHECKED_TEXT)
+                read_unchecked_text(link.connection.adapters)
             pid, link.standby = link.run(_ABOUT_THE_SESSION)
             if needs_schema:
                 check_version(link)

@@ -81,6 +81,25 @@ class _TimestampLoader(Loader):
             return (datetime.max if microseconds > 0 else datetime.min).replace(tzinfo=UTC)
 
 
+class _RawTextLoader(Loader):
+    format = Format.BINARY
+
+    def load(self, data: Buffer) -> str:
+        return str(data, "utf-8", "replace")
+
+
+class _RawJsonLoader(_RawTextLoader):
+    def load(self, data: Buffer) -> Any:
+        return from_json(super().load(data).removeprefix("\x01"), "stored JSON")
+
+
+def read_unchecked_text(adapters: AdaptersMap) -> None:
+    for name in ("text", "varchar", "bpchar", "name"):
+        adapters.register_loader(name, _RawTextLoader)
+    for name in ("json", "jsonb"):
+        adapters.register_loader(name, _RawJsonLoader)
+
+
 def register_loaders(adapters: AdaptersMap) -> AdaptersMap:
     adapters.register_loader("json", _JsonLoader)
     adapters.register_loader("jsonb", _JsonbLoader)

@@ -70,9 +70,9 @@ class Session(Step[T]):
     """Open a connection for this alone, and close it afterwards."""
 
 
-def transaction(work: Work[T], begin: str = "BEGIN") -> Session[T]:
+def transaction(work: Work[T]) -> Session[T]:
     def steps() -> Steps[T]:
-        yield Statement(begin, (), nothing, prepare=False)
+        yield Statement("BEGIN", (), nothing, prepare=False)
         result = yield from work
         yield Statement("COMMIT", (), nothing, prepare=False)
         return result

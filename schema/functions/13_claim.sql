@@ -21,12 +21,12 @@ BEGIN
     RETURN ARRAY(
         WITH RECURSIVE head AS (
             (SELECT queue, task, -priority AS rank, run_at, id FROM pgconsole.jobs WHERE state = 'ready'
-                ORDER BY queue, task, -priority, run_at, id LIMIT 1)
+                ORDER BY pgconsole.lane_key(queue, task), -priority, run_at, id LIMIT 1)
             UNION ALL
             SELECT next.* FROM head, LATERAL (
                 SELECT queue, task, -priority, run_at, id FROM pgconsole.jobs
-                WHERE state = 'ready' AND (queue, task) > (head.queue, head.task)
-                ORDER BY queue, task, -priority, run_at, id LIMIT 1) next
+                WHERE state = 'ready' AND pgconsole.lane_key(queue, task) > pgconsole.lane_key(head.queue, head.task)
+                ORDER BY pgconsole.lane_key(queue, task), -priority, run_at, id LIMIT 1) next
         )
         SELECT (queue, task, rank, run_at, id)::pgconsole.job_lane FROM head
         WHERE task = ANY (tasks) AND (queues IS NULL OR queue = ANY (queues)));
@@ -54,6 +54,7 @@ BEGIN
                     FROM unnest(lanes) WITH ORDINALITY l, LATERAL (
                         SELECT -priority AS rank, run_at, id FROM pgconsole.jobs
                         WHERE state = 'ready' AND queue = l.queue AND task = l.task
+                            AND pgconsole.lane_key(queue, task) = pgconsole.lane_key(l.queue, l.task)
                             AND (-priority, run_at, id) >= (l.rank, l.run_at, l.id)
                         ORDER BY -priority, run_at, id LIMIT wanted) j
                 ) ranked GROUP BY n
@@ -67,6 +68,7 @@ BEGIN
                 taken := ARRAY(
                     SELECT ctid FROM pgconsole.jobs
                     WHERE state = 'ready' AND queue = lane.queue AND task = lane.task
+                        AND pgconsole.lane_key(queue, task) = pgconsole.lane_key(lane.queue, lane.task)
                         AND (-priority, run_at, id) >= (lane.rank, lane.run_at, lane.id)
                     ORDER BY -priority, run_at, id LIMIT quotas[n] FOR UPDATE SKIP LOCKED);
                 locked := locked || taken;
@@ -125,6 +127,7 @@ DECLARE
     exhausted boolean;
     started timestamptz;
     label text;
+    step integer := 1 + floor(random() * 2 ^ 29);
 BEGIN
     SELECT * INTO me FROM pgconsole.workers w WHERE w.id = claimer AND w.state = 'running' AND w.command IS NULL;
     IF NOT FOUND THEN
@@ -195,8 +198,8 @@ BEGIN
             FROM pgconsole.tasks WHERE name = ANY (me.tasks)
         ), claimed AS (
             UPDATE pgconsole.jobs
-            SET state = 'running', attempt = attempt + 1, fence = fence + 1, started_at = started, worker_id = claimer,
-                worker = label, progress = NULL, inherits_attempts = false,
+            SET state = 'running', attempt = attempt + 1, fence = (fence + step) % (1 << 30), started_at = started,
+                worker_id = claimer, worker = label, progress = NULL, inherits_attempts = false,
                 max_attempts = coalesce(
                     CASE WHEN inherits_attempts THEN ((SELECT attempts FROM declared) -> task)::integer END, max_attempts),
                 timeout = coalesce(timeout, make_interval(secs => ((SELECT timeouts FROM declared) -> task)::float8))

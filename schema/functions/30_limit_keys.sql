@@ -14,9 +14,9 @@ DECLARE
     address inet;
 BEGIN
     -- The usual case, spared the subtransaction.
-    IF written ~ '^(?:(?:25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])\.){3}(?:25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])$' THEN
+    IF written ~ E'^(?:(?:25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])\\.){3}(?:25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])$' THEN
         RETURN written::inet;
-    ELSIF written !~ '^(?:[0-9]+(?:\.[0-9]+){3}|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*(?:%[\w.-]+)?)(?:/[0-9]+)?$' THEN
+    ELSIF written !~ E'^(?:[0-9]+(?:\\.[0-9]+){3}|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*(?:%[\\w.-]+)?)(?:/[0-9]+)?$' THEN
         RETURN NULL;
     END IF;
     BEGIN

@@ -6,7 +6,7 @@ LANGUAGE plpgsql IMMUTABLE STRICT AS $$
 DECLARE
     network inet := pgconsole.limit_network(trim(pgconsole.limit_checked_name(target, 'key', 1000)));
 BEGIN
-    IF network IS NULL AND trim(target) ~ '^([0-9]+(\.[0-9*]+){3}|[0-9]+(\.[0-9*]+){1,3}/.*|[0-9a-fA-F:]*::[0-9a-fA-F:]*/.*)$' THEN
+    IF network IS NULL AND trim(target) ~ E'^([0-9]+(\\.[0-9*]+){3}|[0-9]+(\\.[0-9*]+){1,3}/.*|[0-9a-fA-F:]*::[0-9a-fA-F:]*/.*)$' THEN
         RAISE invalid_parameter_value USING MESSAGE = format('%L is not a valid address or network', target),
             HINT = 'write it like 203.0.113.7, 203.0.113.0/24 or 2001:db8::/48';
     END IF;

@@ -69,7 +69,9 @@ $sql$SELECT id, %s AS score
             CASE WHEN shortlist IS NULL THEN format('vector @@ %L::tsquery', always)
                 ELSE format('vector @@ ANY (%L::tsquery[])', ARRAY(SELECT one && always FROM unnest(shortlist) one)) END,
             -- statement_timeout cannot be set from inside the statement that it should stop.
-            '(clock_timestamp() < ' || quote_literal(q.deadline) || ' OR pgconsole.search_timed_out())'),
+            -- The deadline is relative, so that a copy of this SQL still runs later.
+            '(clock_timestamp() < statement_timestamp() + interval '''
+                || ceil(1000 * extract(epoch FROM q.deadline - statement_timestamp())) || ' ms'' OR pgconsole.search_timed_out())'),
         E'\n    WHERE ' || nullif(concat_ws(E'\n        AND ',
             CASE WHEN wants_phrase THEN format('vector @@ %L::tsquery', q.wanted) END,
             CASE WHEN shuns_phrase THEN format('NOT vector @@ %L::tsquery', q.unwanted) END,

@@ -30,6 +30,13 @@ BEGIN
     END LOOP;
 END $$;
 
+-- How many characters precede a position. A SQL_ASCII database counts the bytes of what clients read as UTF-8.
+CREATE OR REPLACE FUNCTION pgconsole.search_offset(passage text, place integer) RETURNS integer
+LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN getdatabaseencoding() <> 'SQL_ASCII' THEN place
+        ELSE length(regexp_replace(left(passage, place), E'[\\xc0-\\xff][\\x80-\\xbf]*', '.', 'g')) END
+$$;
+
 -- {field, snippet, spans}: the passage with most of the query's words. Among equals it takes the lightest
 -- field, since a title is usually shown anyway.
 CREATE OR REPLACE FUNCTION pgconsole.search_snippet(idx pgconsole.search_indexes, document jsonb, lexemes text[])
@@ -83,7 +90,9 @@ BEGIN
         passage := left(passage, -strpos(reverse(passage), ' '));
     END IF;
     RETURN jsonb_build_object('field', best_part.field, 'snippet', passage, 'spans', (
-        SELECT coalesce(jsonb_agg(ARRAY[lower(span), upper(span)]), '[]') FROM unnest((
+        SELECT coalesce(jsonb_agg(
+            ARRAY[pgconsole.search_offset(passage, lower(span)), pgconsole.search_offset(passage, upper(span))]), '[]')
+        FROM unnest((
             SELECT range_agg(int4range(start - first, least(stop - first, length(passage))))
             FROM unnest(best.starts, best.stops) p (start, stop) WHERE start >= first AND start < first + length(passage))) span));
 END $$;

@@ -2,8 +2,8 @@
 -- count too, since a function's body may EXECUTE a string, and no way of quoting can then hide a name.
 CREATE OR REPLACE FUNCTION pgconsole.names_in(source text) RETURNS TABLE (word name, called boolean)
 LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT lower(m[2] COLLATE "C")::name, m[1] IS NOT NULL OR m[3] IS NOT NULL OR (SELECT source ~ '\.\s*(/\*|--)')
-    FROM regexp_matches(source, '(\.\s*)?((?:[\w$]|[^\x01-\x7f])+)(\s*(?:\(|/\*|--))?', 'g') m
+    SELECT lower(m[2] COLLATE "C")::name, m[1] IS NOT NULL OR m[3] IS NOT NULL OR (SELECT source ~ E'\\.\\s*(/\\*|--)')
+    FROM regexp_matches(source, E'(\\.\\s*)?((?:[\\w$]|[^\\x01-\\x7f])+)(\\s*(?:\\(|/\\*|--))?', 'g') m
     UNION
     SELECT replace(quoted, E'\x01', '"')::name, true
     FROM string_to_table(replace(source, '""', E'\x01'), '"') quoted
@@ -48,10 +48,10 @@ DECLARE
         'pg_sleep(_for|_until)?|pg_(relation|total_relation|table|indexes|database|tablespace)_size|'
         'pg_(lock_status|blocking_pids|is_in_recovery|prepared_xact|sequence_last_value|notification_queue_usage|'
         'partition_(tree|ancestors)|current_wal_(insert_|flush_)?lsn|last_wal_(receive|replay)_lsn|'
-        'last_xact_replay_timestamp|stat_get_\w+|stat_statements(_info)?))$';
-    acts_on_server CONSTANT text := '^(dblink\w*|lo_(export|import|create|creat|unlink|put|from_bytea)|'
-        'pg_((terminate|cancel)_backend|reload_conf|rotate_logfile|promote|switch_wal|stat_\w*reset\w*|file_\w+|'
-        '(create|drop|copy|backup|logical|replication|wal_replay)_\w+))$';
+        'last_xact_replay_timestamp|stat_get_[[:word:]]+|stat_statements(_info)?))$';
+    acts_on_server CONSTANT text := '^(dblink[[:word:]]*|lo_(export|import|create|creat|unlink|put|from_bytea)|'
+        'pg_((terminate|cancel)_backend|reload_conf|rotate_logfile|promote|switch_wal|stat_[[:word:]]*reset[[:word:]]*|file_[[:word:]]+|'
+        '(create|drop|copy|backup|logical|replication|wal_replay)_[[:word:]]+))$';
     sources text[] := ARRAY[statement];
     wrappers text[] := ARRAY[NULL];
     seen text[] := '{}';

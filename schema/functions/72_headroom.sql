@@ -61,7 +61,7 @@ $$;
 
 CREATE OR REPLACE FUNCTION pgconsole.costliest_statements(most integer DEFAULT 20)
 RETURNS TABLE (id text, part text, role text, calls bigint, seconds float8, share float8, rows bigint, query text)
-LANGUAGE plpgsql SET jit = off SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on AS $$
+LANGUAGE plpgsql SET jit = off SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     home regnamespace := (SELECT extnamespace FROM pg_extension WHERE extname = 'pg_stat_statements');
     how constant text := 'add it to shared_preload_libraries, restart, and run CREATE EXTENSION pg_stat_statements';
@@ -71,7 +71,7 @@ BEGIN
     END IF;
     RETURN QUERY EXECUTE format($query$
         SELECT concat(s.userid, ':', coalesce(s.queryid::text, 'hidden ' || s.place)),
-            nullif(pgconsole.health_part(substring(s.query FROM 'pgconsole\.(\w+)')), pgconsole.health_part(NULL)),
+            nullif(pgconsole.health_part(substring(s.query FROM E'pgconsole\\.(\\w+)')), pgconsole.health_part(NULL)),
             pg_get_userbyid(s.userid)::text, s.calls, s.total_exec_time / 1000, s.share, s.rows,
             CASE WHEN s.queryid IS NOT NULL THEN pgconsole.without_passwords(left(s.query, 10000)) END
         FROM (

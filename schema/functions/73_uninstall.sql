@@ -10,7 +10,7 @@ $$;
 -- What DROP SCHEMA ... CASCADE would take or break that pgconsole did not create. `installed` holds the names in the
 -- install script.
 CREATE OR REPLACE FUNCTION pgconsole.uninstall_obstacles(installed text[]) RETURNS SETOF text
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off SET standard_conforming_strings = on AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
     WITH RECURSIVE members AS (
         SELECT d.classid, d.objid FROM pg_depend d
         WHERE d.refclassid = 'pg_namespace'::regclass AND d.refobjid = 'pgconsole'::regnamespace AND d.deptype = 'n'
@@ -28,9 +28,9 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off SET stan
         UNION
         -- Somebody else's objects in the schema.
         SELECT m.classid, m.objid, 0
-        FROM members m, coalesce(substring((pg_identify_object(m.classid, m.objid, 0)).identity FROM '^pgconsole\.("[^"]+"|\w+)'), '') name
+        FROM members m, coalesce(substring((pg_identify_object(m.classid, m.objid, 0)).identity FROM E'^pgconsole\\.("[^"]+"|\\w+)'), '') name
         -- Each search index has numbered copies of some tables.
-        WHERE regexp_replace(trim(name, '"'), '^(search_.*)_\d+$', '\1') <> ALL (installed)
+        WHERE regexp_replace(trim(name, '"'), E'^(search_.*)_\\d+$', E'\\1') <> ALL (installed)
             AND NOT EXISTS (
                 SELECT FROM pg_depend d WHERE (d.classid, d.objid) = (m.classid, m.objid) AND d.deptype IN ('i', 'e')
             )
@@ -43,7 +43,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off SET stan
         -- PostgreSQL records nothing of what a function's body calls, and a trigger that enqueues would fail every write.
         SELECT p.tableoid, p.oid, 0 FROM pg_proc p
         WHERE p.oid >= 16384 AND p.pronamespace <> 'pgconsole'::regnamespace AND EXISTS (
-            SELECT FROM regexp_matches(lower(p.prosrc), '\mpgconsole"?\s*\.\s*"?(\w+)', 'g') used WHERE used[1] = ANY (installed)
+            SELECT FROM regexp_matches(lower(p.prosrc), E'\\mpgconsole"?\\s*\\.\\s*"?(\\w+)', 'g') used WHERE used[1] = ANY (installed)
         )
     )
     SELECT DISTINCT regexp_replace(pg_describe_object(classid, objid, part), '^rule _RETURN on ', '') FROM obstacles ORDER BY 1

@@ -11,7 +11,8 @@ CREATE TABLE pgconsole.jobs (
     max_attempts integer NOT NULL DEFAULT 5,
     -- Attempts begun before an operator's latest retry, from which the backoff starts afresh.
     retried_after integer NOT NULL DEFAULT 0,
-    -- Claims so far. It never goes down, so it tells the current run from every earlier one.
+    -- Tells the current run from every earlier one. Each claim moves it by a random step, since a failover that
+    -- loses transactions hands out the same job ids again.
     fence integer NOT NULL DEFAULT 0,
     -- max_attempts was not given: the first claim replaces it with the task's own.
     inherits_attempts boolean NOT NULL DEFAULT false,
@@ -43,8 +44,8 @@ CREATE TABLE pgconsole.jobs (
 CREATE FUNCTION pgconsole.lane_key(queue text, task text) RETURNS bigint LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN hashtextextended(task, hashtextextended(queue, 0));
 
--- The task is part of the key so that a backlog of a paused or unknown task is never walked over.
-CREATE INDEX jobs_ready ON pgconsole.jobs (queue, task, (-priority), run_at, id) WHERE state = 'ready';
+-- By lane, so that a backlog of a paused or unknown task is never walked over.
+CREATE INDEX jobs_ready ON pgconsole.jobs (pgconsole.lane_key(queue, task), (-priority), run_at, id) WHERE state = 'ready';
 CREATE INDEX jobs_scheduled ON pgconsole.jobs (run_at) WHERE state = 'scheduled';
 CREATE INDEX jobs_running ON pgconsole.jobs (worker_id) WHERE state = 'running';
 CREATE UNIQUE INDEX jobs_unique_key ON pgconsole.jobs (task, unique_key) WHERE unique_key IS NOT NULL;
@@ -80,7 +81,8 @@ CREATE INDEX finished_jobs_prunable ON pgconsole.finished_jobs (finished_at) WHE
 
 -- A worker that stops cleanly deletes its row. A lost one's row stays for a few minutes after its rescue.
 CREATE TABLE pgconsole.workers (
-    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    -- Random, since after a failover that loses transactions a sequence would repeat the id of a live worker.
+    id bigint PRIMARY KEY DEFAULT 1e9 + floor(random() * 9e9),
     host text NOT NULL,
     pid integer NOT NULL,
     -- Shared by a process and its replacement, whose arrival proves that the earlier one is dead.

@@ -1,9 +1,11 @@
 """Databases whose encoding and settings are not the usual ones."""
 
+import re
+
 import psycopg
 import pytest
 
-from pgconsole.db.install import install
+from pgconsole.db.install import install, script
 from tests.deploy.programs import worker
 from tests.deploy.tour import use_everything, visit_every_view
 from tests.support import execute
@@ -49,3 +51,23 @@ def ascii_dsn(server):
 
 async def test_sql_ascii(ascii_dsn):
     await install_and_use(ascii_dsn)
+
+
+async def test_sql_ascii_text_that_is_not_utf8(ascii_dsn):
+    with psycopg.connect(ascii_dsn, autocommit=True) as connection:
+        install(connection)
+        connection.execute(
+            """INSERT INTO pgconsole.finished_jobs
+                (id, created_at, run_at, state, queue, task, error_type, error_message)
+            VALUES (1, now(), now(), 'failed', 'mail', 'caf' || chr(233), 'Error', 'x' || repeat('é', 400))"""
+        )
+    async with open_console(ascii_dsn) as console:
+        await console.see("caf\ufffd", "xééé")
+        assert await visit_every_view(console) == {}
+
+
+def test_no_function_depends_on_how_backslashes_are_read():
+    strings = r"--.*|\$(re|to)\$.*?\$\1\$|E'(?:[^'\\]|\\.|''|'\s*\n\s*')*'|('[^']*')"
+    plain = [text for _, text in re.findall(strings, script())]
+    assert len(plain) > 1000
+    assert [text for text in plain if "\\" in text] == []

@@ -55,7 +55,8 @@ def test_a_backlog_that_grows(pg, conn):
 
     pg.queues.limit("mail", 1)
     conn.execute(
-        "UPDATE pgconsole.jobs SET state = 'running', worker_id = 1, started_at = now() WHERE id = 1"
+        """UPDATE pgconsole.jobs
+        SET state = 'running', worker_id = (SELECT id FROM pgconsole.workers), started_at = now() WHERE id = 1"""
     )
     assert "pgconsole queues limit mail" in found(pg, "backlog")[0].fix
     pg.queues.pause("mail")

@@ -9,8 +9,8 @@ import pytest
 import pgconsole
 from pgconsole import Client, InvalidInput, NotFound, PermissionDenied
 from pgconsole.db.install import install
-from pgconsole.tui.panel import Panel
-from pgconsole.tui.tabs import TABS
+from pgconsole.tui.pane import Pane
+from tests.deploy.tour import visit_every_view
 from tests.support import eventually, execute
 from tests.tui.driver import open_console
 
@@ -289,18 +289,11 @@ def test_a_grant_that_makes_no_sense_is_refused(pg, cli):
 @pytest.mark.parametrize("level", ["viewer", "app", "operator"])
 async def test_every_view_of_the_console_opens(as_role, level):
     _, dsn = as_role(level)
-    refused = {}
     async with open_console(dsn, size=(120, 36)) as console:
         assert console.app.read_only == (level == "viewer")
-        for view in (view for views in TABS.values() for view in views):
-            console.app.show_pane(view)
-            await console.until(lambda: type(console.app.pane) is view)  # noqa: B023
-            pane = console.app.pane
-            await pane.load()
-            for panel in pane.query(Panel):
-                if "permission denied" in panel.text:
-                    refused[view.NAME] = panel.text
-            if level == "viewer":
-                assert not any(pane.check_action(action, ()) for action in view.CHANGING)
+        refused = await visit_every_view(console)
+        if level == "viewer":
+            for pane in console.app.query(Pane):
+                assert not any(pane.check_action(action, ()) for action in pane.CHANGING)
     assert list(refused) == (["Audit"] if level == "app" else []), refused
-    assert all("pgconsole grant ROLE" in " ".join(text.split()) for text in refused.values())
+    assert all("pgconsole grant ROLE" in problem for problems in refused.values() for problem in problems)

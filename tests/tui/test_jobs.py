@@ -227,3 +227,15 @@ async def test_a_list_is_copied_and_exported(dsn, conn, tmp_path, ending):
     rows = json.loads(text) if ending == "json" else list(csv.DictReader(text.splitlines()))
     assert [row["task"] for row in rows] == ["=cmd()" if ending == "json" else "'=cmd()"]
     assert "hunter2" not in text
+
+
+async def test_a_secret_in_an_error_is_masked_until_revealed(dsn, conn):
+    add(conn, "failed", error="OSError: cannot reach redis://app:hunter2@cache")
+    async with open_console(dsn) as console:
+        await console.see("cannot reach")
+        assert "hunter2" not in console.text
+        await open_jobs(console)
+        await console.see("ATTEMPT", "v reveals")
+        assert "hunter2" not in console.text
+        await console.press("v")
+        await console.see("hunter2")

@@ -34,15 +34,14 @@ def work(pg):
 
     def start(client=pg, **options):
         def workers():
-            return execute(client.database.dsn, "SELECT max(id) FROM pgconsole.workers")[0][0] or 0
+            return {id for (id,) in execute(client.database.dsn, "SELECT id FROM pgconsole.workers")}
 
         before = workers()
         worker = Worker(client.database, client.tasks, Options(**options))
         thread = threading.Thread(target=worker.run, daemon=True)
         thread.start()
         started.append((worker, thread))
-        eventually(lambda: workers() > before)
-        worker.id, worker.thread = workers(), thread
+        (worker.id,), worker.thread = eventually(lambda: workers() - before), thread
         return worker
 
     yield start

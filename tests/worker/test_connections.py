@@ -148,7 +148,7 @@ def test_a_claim_whose_answer_is_lost_is_given_back(relay, pg, work, reaches, sq
         worker.stop()
         worker.thread.join()
     assert (runs, job.attempt, job.errors) == (["unheard"], 1, [])
-    assert sql("SELECT fence FROM pgconsole.finished_jobs") == [(2,)]
+    assert sum(event.count for event in pg.jobs.events().events if event.kind == "started") == 2
 
 
 def test_half_open_connections_are_given_up(relay, pg, work, reaches, sql):

@@ -105,7 +105,7 @@ class LifeCycle(RuleBasedStateMachine):
         assert [ready[job_id].priority for job_id, _ in claimed] == most_urgent
         for job_id, fence in claimed:
             job = ready[job_id]
-            assert fence > job.fence
+            assert (job_id, fence) not in self.runs
             job.state, job.attempt, job.fence, job.worker = "running", job.attempt + 1, fence, worker
         self.runs += claimed
 

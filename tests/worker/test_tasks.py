@@ -98,7 +98,9 @@ class Unprintable(Exception):
         raise RuntimeError
 
 
-def test_nothing_that_a_task_raises_or_returns_harms_its_batch_or_the_worker(pg, sql):
+def test_nothing_that_a_task_raises_or_returns_harms_its_batch_or_the_worker(pg, sql, monkeypatch):
+    # pytest cannot send a captured log with a lone surrogate from one process to another.
+    monkeypatch.setattr(logging.getLogger("pgconsole.worker"), "propagate", False)
     errors = [SystemExit(3), KeyboardInterrupt(), asyncio.CancelledError(), GeneratorExit(), Unprintable()]
     errors += [ValueError("a\0b\ud800"), ValueError("x" * 10**6)]
     results = [object(), float("nan"), "\0", "\ud800", "x" * 5_000_000]

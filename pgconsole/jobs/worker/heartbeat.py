@@ -62,7 +62,11 @@ class Heartbeat:
 
     def _send_stack(self, job: int) -> None:
         runs = [run for run in self._state.running() if run.id == job]
-        stack = max(runs, key=lambda run: run.fence).stack() if runs else "The job is no longer running here."
+        stack = (
+            max(runs, key=lambda run: run.started or 0).stack()
+            if runs
+            else "The job is no longer running here."
+        )
         self._line.run(protocol.send_stack(self._state.id, job, storable(stack, 50_000)))
 
     def _send_progress(self, runs: list[Run]) -> None:

@@ -11,6 +11,7 @@ import time
 import traceback
 from typing import Any, NoReturn
 
+from pgconsole import printable
 from pgconsole.errors import Error, InvalidInput, Unavailable
 from pgconsole.jobs.tasks import TaskRegistry
 from pgconsole.jobs.worker.lifecycle import Worker
@@ -49,6 +50,11 @@ def _cause(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}{where}"
 
 
+class _WithTracebacks(logging.Formatter):
+    def formatException(self, info: Any) -> str:
+        return printable.block(super().formatException(info))
+
+
 class _WithoutTracebacks(logging.Formatter):
     """A job's traceback is stored with the job."""
 
@@ -65,7 +71,7 @@ def start_logging(level: int, *, tracebacks: bool) -> None:
     """An application that has set up logging keeps its own handlers."""
     layout = "%(asctime)s [%(process)d] %(levelname)s %(message)s"
     handler = logging.StreamHandler()
-    handler.setFormatter((logging.Formatter if tracebacks else _WithoutTracebacks)(layout))
+    handler.setFormatter((_WithTracebacks if tracebacks else _WithoutTracebacks)(layout))
     logging.basicConfig(level=level, handlers=[handler])
     if not log.level:
         log.setLevel(level)

@@ -140,7 +140,7 @@ class JobActions(Pane):
     async def _report_fate(self, job_id: int) -> None:
         """A retried job often leaves the list it was in, so say how it ends."""
         try:
-            job = await self.pg.jobs.wait(job_id, _FOLLOW_SECONDS)
+            job = (await self.pg.jobs.wait(job_id, _FOLLOW_SECONDS)).masked()
         except Error:
             return
         if job.state == "succeeded":

@@ -8,7 +8,6 @@ from pgconsole.db.values import pretty_json
 from pgconsole.health.incidents import outlook
 from pgconsole.jobs.queues import Queue
 from pgconsole.jobs.records import Job, JobError
-from pgconsole.jobs.secrets import mask
 from pgconsole.jobs.stuck import Stuck
 from pgconsole.jobs.workers import Worker
 from pgconsole.tui.table import Column
@@ -55,6 +54,8 @@ def progress(reported: dict[str, Any] | None) -> str | None:
 
 
 def describe_job(job: Job, stuck: Stuck | None, *, reveal: bool) -> list[Line]:
+    masked = job.masked()
+    shown = job if reveal else masked
     since = (
         f"due in {units.age(job.seconds)}" if job.state == "scheduled" else f"for {units.age(job.seconds)}"
     )
@@ -70,8 +71,8 @@ def describe_job(job: Job, stuck: Stuck | None, *, reveal: bool) -> list[Line]:
         lines.append(Span("It has been asked to stop.", "warn"))
     if stuck:
         lines += [Span(f"Stuck: {stuck.reason}", "bad"), Span(stuck.remedy, "warn")]
-    if job.errors and job.state != "succeeded":
-        lines.append(Span(f"{job.errors[-1].type}: {job.errors[-1].message}"[:300], "bad"))
+    if shown.errors and job.state != "succeeded":
+        lines.append(Span(f"{shown.errors[-1].type}: {shown.errors[-1].message}"[:300], "bad"))
     lines += facts(
         ("queue", job.queue + (f", priority {job.priority}" if job.priority else "")),
         ("attempt", f"{job.attempt} of {job.max_attempts}"),
@@ -86,20 +87,18 @@ def describe_job(job: Job, stuck: Stuck | None, *, reveal: bool) -> list[Line]:
         ("created", moment(job.created_at)),
         ("due", moment(job.run_at) if job.state == "scheduled" else None),
     )
-    lines += _document("Payload", job.payload, reveal)
+    note = "" if masked == job else "v hides the secrets" if reveal else "v reveals the secrets"
+    lines += _document([heading("Payload"), muted(f"  {note}")], shown.payload)
     if job.result is not None:
-        lines += _document("Result", job.result, reveal)
-    for error in reversed(job.errors):
+        lines += _document(heading("Result"), shown.result)
+    for error in reversed(shown.errors):
         lines += _attempt(error)
     return lines
 
 
-def _document(name: str, value: Any, reveal: bool) -> list[Line]:
-    masked = mask(value)
-    note = "" if masked == value else "  v hides the secrets" if reveal else "  v reveals the secrets"
-    shown = value if reveal else masked
-    text = pretty_json(shown, one_line=True)
-    return ["", [heading(name), muted(note)], *paragraph(text if len(text) < 48 else pretty_json(shown))]
+def _document(title: Line, value: Any) -> list[Line]:
+    text = pretty_json(value, one_line=True)
+    return ["", title, *paragraph(text if len(text) < 48 else pretty_json(value))]
 
 
 def _attempt(error: JobError) -> list[Line]:

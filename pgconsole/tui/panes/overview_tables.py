@@ -74,7 +74,7 @@ WORKER_COLUMNS: list[Column[Worker]] = [
 
 def _subject(event: Entry) -> Line:
     if event.task is None:
-        return [muted("worker "), event.detail or ""]
+        return event.detail or ""
     job = muted(f" #{event.job_id}" if event.count == 1 and event.job_id else "")
     return [
         muted(f"{event.queue}/"),

@@ -1,6 +1,5 @@
 """Cron schedules."""
 
-import dataclasses
 from typing import ClassVar
 
 from textual import on
@@ -11,7 +10,6 @@ from pgconsole import units
 from pgconsole.db.values import pretty_json
 from pgconsole.jobs.filter import JobFilter
 from pgconsole.jobs.schedules import Schedule
-from pgconsole.jobs.secrets import mask
 from pgconsole.tui.pane import Pane, flow
 from pgconsole.tui.table import Column, Table
 from pgconsole.tui.text import Span, muted, strong
@@ -62,9 +60,7 @@ class ScheduleList(Pane):
 
     async def load(self) -> None:
         with self.filling(self.table):
-            self.table.show(
-                [dataclasses.replace(s, payload=mask(s.payload)) for s in await self.pg.schedules.list()]
-            )
+            self.table.show([schedule.masked() for schedule in await self.pg.schedules.list()])
 
     @on(Table.Opened)
     def _open(self) -> None:
