@@ -7,6 +7,7 @@ BENCH_JOBS, BENCH_BACKLOG and BENCH_ROUNDS set smaller sizes, for tuning.
 """
 
 import contextlib
+import functools
 import os
 import random
 import re
@@ -219,13 +220,17 @@ def producers() -> None:
         with Client(server.dsn()) as pg:
             pg.jobs.wait(pg.jobs.enqueue("nothing", {"n": 1}), 30)
         values = """('nothing', '{"n": 1}')"""
-        sides = {
-            "pgconsole.enqueue, the jobs being run": lambda: pgbench(
-                server, f"SELECT pgconsole.enqueue{values}"
-            ),
-            "a plain INSERT": lambda: pgbench(server, f"INSERT INTO plain (task, payload) VALUES {values}"),
+        statements = {
+            "the worker listening": "SELECT pgconsole.enqueue" + values.replace("nothing", "for_another"),
+            "the worker also running them": f"SELECT pgconsole.enqueue{values}",
+            "a plain INSERT": f"INSERT INTO plain (task, payload) VALUES {values}",
         }
-        report("32 SQL producers on a 2 ms disk (target 0.7×)", alternate(sides, ROUNDS), "jobs/s")
+        figures = alternate(
+            {name: functools.partial(pgbench, server, text) for name, text in statements.items()}, ROUNDS
+        )
+    plain = {"a plain INSERT": figures.pop("a plain INSERT")}
+    for name, figure in figures.items():
+        report("32 SQL producers on a 2 ms disk (target 0.7×)", {name: figure, **plain}, "jobs/s")
 
 
 def snapshot() -> None:

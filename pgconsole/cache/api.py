@@ -161,7 +161,7 @@ class Cache(Figures[R]):
     ) -> Steps[None]:
         entry: Stored = (checked_key(key), *encode(value), checked_ttl(ttl))
         if self._merges and conn is None and _length(entry) <= _LARGEST_MERGED_VALUE:
-            yield from statements.merged_store.steps(entry)
+            yield from statements.merged_store(entry)
         else:
             yield statements.store([entry], conn)
 
@@ -210,7 +210,7 @@ class Cache(Figures[R]):
         increment = (checked_key(key), checked_amount(by), checked_ttl(ttl) if create else 0.0)
         value: int
         if self._merges and conn is None and increment[2] != 0:
-            value, live = yield from statements.merged_increment.steps(increment)
+            value, live = yield from statements.merged_increment(increment)
         else:
             [(value, live)] = yield from statements.increment([increment], conn)
         if not (live or create):
@@ -232,7 +232,7 @@ class Cache(Figures[R]):
         """True if it had a value. A computation of the key that is under way will not be stored."""
         key = checked_key(key)
         if self._merges and conn is None:
-            return bool((yield from statements.merged_delete.steps(key)))
+            return bool((yield from statements.merged_delete(key)))
         return (yield from statements.delete([key], conn))[0]
 
     @action("delete cache keys", count=int)

@@ -2,12 +2,12 @@
 
 import enum
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from pgconsole.db.values import to_json
-from pgconsole.db.work import Merged, Row, Statement, Steps, scalar
-from pgconsole.errors import InvalidInput, Timeout
+from pgconsole.db.work import Merged, Row, Statement, scalar
 
+T = TypeVar("T")
 Stored: TypeAlias = tuple[str, str | None, bytes | None, float | None]
 """Key, JSON text, bytes, seconds to live."""
 Increment: TypeAlias = tuple[str, int, float | None]
@@ -100,28 +100,13 @@ def _each_among(keys: list[str]) -> Callable[[list[Row]], list[bool]]:
     return decode
 
 
-class MergedWrite:
-    """A write that concurrent async callers share.
-
-    A shared statement waits only briefly for a key that some transaction holds, since that transaction may
-    itself be waiting for one of the other writes. If it fails, it changed nothing, and each caller goes alone.
-    """
-
-    def __init__(self, build: Callable[[list[Any]], Statement[list[Any]]]) -> None:
-        self._build = build
-
-    def __call__(self, items: list[Any]) -> Statement[list[Any]]:
-        statement = self._build(items)
+def _merged(build: Callable[[list[Any]], Statement[list[T]]]) -> Callable[[Any], Merged[T]]:
+    def impatiently(items: list[Any]) -> Statement[list[T]]:
+        statement = build(items)
         statement.settings = {"lock_timeout": "50ms"}
         return statement
 
-    def steps(self, item: Any) -> Steps[Any]:
-        try:
-            return (yield Merged(self, item))
-        except (Timeout, InvalidInput):
-            return (yield self._build([item]))[0]
+    return lambda item: Merged(impatiently, item, build)
 
 
-merged_store = MergedWrite(store)
-merged_delete = MergedWrite(delete)
-merged_increment = MergedWrite(increment)
+merged_store, merged_delete, merged_increment = _merged(store), _merged(delete), _merged(increment)

@@ -13,7 +13,7 @@ import psycopg
 
 from pgconsole.contrib.proxies import Proxies
 from pgconsole.db.failures import explain
-from pgconsole.db.work import Steps
+from pgconsole.db.work import Merged
 from pgconsole.errors import Error, InvalidInput
 from pgconsole.limits.limit import limit_of, storable
 from pgconsole.limits.rates import Rate
@@ -151,7 +151,7 @@ class Gate:
 
     def examine(
         self, method: str, path: str, peer: str, header: Callable[[str], str], raw: Any
-    ) -> Steps[Decision] | Answer:
+    ) -> Merged[Decision] | Answer:
         """The hit to count, or the answer if there is nothing to ask the database."""
         matcher = next(matcher for matcher in self._matchers if matcher.matches(method, path))
         if matcher.limit is None:

@@ -13,6 +13,7 @@ from pgconsole.db.merge import Merger
 from pgconsole.db.pool import Pool
 from pgconsole.db.runner import LONGEST_WAIT_FOR_CONNECTION, all_busy
 from pgconsole.db.work import Call, Merged, Pause, Session, Statement, Steps, Work
+from pgconsole.errors import InvalidInput, Timeout
 
 T = TypeVar("T")
 
@@ -37,11 +38,15 @@ class AsyncRunner:
     async def run(self, work: Work[T], link: Link | None = None) -> T:
         """Do the work on pooled connections, or all of it on `link`."""
         result: Any = None
-        if isinstance(work, Merged):
-            if link:
-                result = (await link.run_async(work.statement([work.item])))[0]
-            else:
+        if isinstance(work, Merged) and link:
+            result = (await link.run_async((work.alone or work.statement)([work.item])))[0]
+        elif isinstance(work, Merged):
+            try:
                 result = await self._for_this_loop().merger.submit(work)
+            except (Timeout, InvalidInput):
+                if work.alone is None:
+                    raise
+                result = (await self.run(work.alone([work.item])))[0]
         elif isinstance(work, Statement):
             if work.conn is not None:
                 self.housekeeper.start()

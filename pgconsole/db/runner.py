@@ -48,7 +48,7 @@ class Runner:
             else:
                 result = link.run(work) if link else self._on_pooled_link(Link.run, work)
         elif isinstance(work, Merged):
-            result = self.run(work.statement([work.item]), link)[0]
+            result = self.run((work.alone or work.statement)([work.item]), link)[0]
         elif isinstance(work, Pause):
             time.sleep(work.seconds)
         elif isinstance(work, Call):

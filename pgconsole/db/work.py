@@ -47,6 +47,9 @@ class Merged(Step[T]):
     """Answers each item, in order. Calls are merged when this is the same callable."""
     item: Any
     """Already validated: a failure of the statement reaches every caller that shares it."""
+    alone: Callable[[list[Any]], Statement[list[T]]] | None = None
+    """For a write. Shared, it waits only briefly for a key that some transaction holds, since that would hold
+    up the other items. If it gives up or is refused, it has changed nothing, and each item goes by this."""
 
 
 @dataclass(slots=True)

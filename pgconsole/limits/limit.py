@@ -7,8 +7,8 @@ from itertools import starmap
 from typing import get_args
 
 from pgconsole.db.link import Encoded
-from pgconsole.db.work import Merged, Row, Statement, Steps, one
-from pgconsole.errors import InvalidInput, Timeout
+from pgconsole.db.work import Merged, Row, Statement, one
+from pgconsole.errors import InvalidInput
 from pgconsole.limits.rates import LARGEST_QUOTA, Rate, to_rate
 from pgconsole.limits.records import Algorithm, Decision, Window
 
@@ -79,16 +79,8 @@ class Limit:
     def hit(self, key: str) -> Statement[Decision]:
         return Statement(_HIT, Encoded((encode_name(key), *self._params)), _decision)
 
-    def merged_hit(self, key: str) -> Steps[Decision]:
-        """A key that some long transaction holds must not hold up the others in its statement.
-
-        So a shared statement waits only briefly. If it gives up it has changed nothing, and each hit goes alone.
-        """
-        try:
-            decision: Decision = yield Merged(self._hit_merged, encode_name(key))
-        except Timeout:
-            decision = yield self.hit(key)
-        return decision
+    def merged_hit(self, key: str) -> Merged[Decision]:
+        return Merged(self._hit_merged, encode_name(key), self.hit_many)
 
     def _hit_merged(self, keys: list[bytes]) -> Statement[list[Decision]]:
         statement = self.hit_many(keys)

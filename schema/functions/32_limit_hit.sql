@@ -61,27 +61,11 @@ LANGUAGE sql VOLATILE AS $$
     SELECT t >= k.at AND t < k.steady_until AND pgconsole.limit_saw_the_rules(k)
 $$;
 
--- The shortcut for refusals. NULL if it does not apply.
-CREATE OR REPLACE FUNCTION pgconsole.limit_refuse(
-    key text, quota integer, period interval, cost integer, policy text, algorithm text, burst integer,
-    t float8, times integer
-) RETURNS pgconsole.limit_decision
-LANGUAGE plpgsql AS $$
-DECLARE
-    refused pgconsole.limit_keys;
-BEGIN
-    UPDATE pgconsole.limit_keys k
-    SET tokens = pgconsole.limit_tokens(k, t), at = t, hits = k.hits + times, denied = k.denied + times,
-        heat = pgconsole.limit_heat(k.heat, k.hits + times)
-    WHERE (k.key, k.policy, k.period, k.quota, k.burst, k.algorithm) = (limit_refuse.key, limit_refuse.policy,
-            limit_refuse.period, limit_refuse.quota, coalesce(limit_refuse.burst, limit_refuse.quota), limit_refuse.algorithm)
-        AND cost <= k.burst AND (k.rule = 'block' OR pgconsole.limit_tokens(k, t) < cost) AND pgconsole.limit_is_steady(k, t)
-    RETURNING k.* INTO refused;
-    IF FOUND THEN
-        RETURN pgconsole.limit_describe(refused, false, cost);
-    END IF;
-    RETURN NULL;
-END $$;
+-- How many of `times` hits in a row pass on a steady key.
+CREATE OR REPLACE FUNCTION pgconsole.limit_passing(k pgconsole.limit_keys, t float8, price float8, times bigint)
+RETURNS integer LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN k.rule = 'block' THEN 0 ELSE greatest(least(floor(pgconsole.limit_tokens(k, t) / price), times), 0)::integer END
+$$;
 
 -- Counts one hit, and says whether it may pass. Times are in seconds. A refused hit takes nothing.
 -- The key stays locked until the transaction ends, so call this outside any longer one.
@@ -95,6 +79,7 @@ DECLARE
     t float8 := CASE WHEN cost > 0 THEN pgconsole.limit_clock() END;
     price float8 := cost;
     decision pgconsole.limit_decision;
+    refused pgconsole.limit_keys;
 BEGIN
     UPDATE pgconsole.limit_keys k
     SET tokens = pgconsole.limit_tokens(k, t) - price, at = t, hits = k.hits + 1, heat = pgconsole.limit_heat(k.heat, k.hits + 1)
@@ -106,9 +91,15 @@ BEGIN
     IF FOUND THEN
         RETURN decision;
     END IF;
-    decision := pgconsole.limit_refuse(key, quota, period, cost, policy, algorithm, burst, t, 1);
-    IF decision.allowed IS NOT NULL THEN
-        RETURN decision;
+    UPDATE pgconsole.limit_keys k
+    SET tokens = pgconsole.limit_tokens(k, t), at = t, hits = k.hits + 1, denied = k.denied + 1,
+        heat = pgconsole.limit_heat(k.heat, k.hits + 1)
+    WHERE (k.key, k.policy, k.period, k.quota, k.burst, k.algorithm) = (limit_hit.key, limit_hit.policy,
+            limit_hit.period, limit_hit.quota, coalesce(limit_hit.burst, limit_hit.quota), limit_hit.algorithm)
+        AND cost <= k.burst AND pgconsole.limit_passing(k, t, price, 1) = 0 AND pgconsole.limit_is_steady(k, t)
+    RETURNING k.* INTO refused;
+    IF FOUND THEN
+        RETURN pgconsole.limit_describe(refused, false, cost);
     END IF;
     RETURN (pgconsole.limit_take(pgconsole.limit_identify(key, quota, period, cost, policy, algorithm, burst), cost, 1))[1];
 END $$;
@@ -126,7 +117,6 @@ DECLARE
     price float8 := cost;
     one record;
     k pgconsole.limit_keys;
-    refusal pgconsole.limit_decision;
     taken pgconsole.limit_decision[];
     decisions pgconsole.limit_decision[] := array_fill(NULL::pgconsole.limit_decision, ARRAY[coalesce(cardinality(keys), 0)]);
 BEGIN
@@ -142,27 +132,32 @@ BEGIN
                 wanted.burst, wanted.algorithm, cardinality(a.places)
             FROM asked a
             ON CONFLICT (key, policy, period, quota, burst, algorithm) DO UPDATE
-            SET tokens = pgconsole.limit_tokens(s, t) - excluded.hits * price, at = t, hits = s.hits + excluded.hits,
-                heat = pgconsole.limit_heat(s.heat, s.hits + excluded.hits)
-            WHERE pgconsole.limit_tokens(s, t) >= excluded.hits * price AND s.rule IS DISTINCT FROM 'block'
-                AND pgconsole.limit_is_steady(s, t)
-            RETURNING s.key, s AS state
+            SET passed = pgconsole.limit_passing(s, t, price, excluded.hits),
+                tokens = pgconsole.limit_tokens(s, t) - pgconsole.limit_passing(s, t, price, excluded.hits) * price,
+                denied = s.denied + excluded.hits - pgconsole.limit_passing(s, t, price, excluded.hits),
+                at = t, hits = s.hits + excluded.hits, heat = pgconsole.limit_heat(s.heat, s.hits + excluded.hits)
+            WHERE pgconsole.limit_is_steady(s, t)
+            RETURNING s.key, s.passed IS NOT NULL AS served, s AS state,
+                CASE WHEN s.passed IS NOT NULL THEN pgconsole.limit_describe(s, s.passed > 0, cost) END AS decision
         )
-        SELECT * FROM asked FULL JOIN served USING (key)
+        SELECT key, places, served.served, decision, CASE WHEN cardinality(places) > 1 THEN state END AS state
+        FROM asked FULL JOIN served USING (key)
     LOOP
-        k := one.state;
-        IF k.tokens IS NULL THEN
+        IF one.served AND cardinality(one.places) = 1 THEN
+            decisions[one.places[1]] := one.decision;
+        ELSIF one.served THEN
+            k := one.state;
+            FOR hit IN REVERSE cardinality(one.places) .. 1 LOOP
+                decisions[one.places[hit]] := pgconsole.limit_describe(k, hit <= k.passed, cost);
+                k.tokens := k.tokens + CASE WHEN hit <= k.passed THEN price ELSE 0 END;
+            END LOOP;
+        ELSE
             wanted.key := one.key;
-            -- A row that comes back without tokens is new.
-            refusal := CASE WHEN k.key IS NULL
-                THEN pgconsole.limit_refuse(one.key, quota, period, cost, policy, algorithm, burst, t, cardinality(one.places)) END;
-            taken := CASE WHEN refusal.allowed IS NULL THEN pgconsole.limit_take(wanted, cost, cardinality(one.places)) END;
+            taken := pgconsole.limit_take(wanted, cost, cardinality(one.places));
+            FOR hit IN 1 .. cardinality(one.places) LOOP
+                decisions[one.places[hit]] := taken[hit];
+            END LOOP;
         END IF;
-        FOR hit IN REVERSE cardinality(one.places) .. 1 LOOP
-            decisions[one.places[hit]] := CASE WHEN k.tokens IS NULL THEN coalesce(taken[hit], refusal)
-                ELSE pgconsole.limit_describe(k, true, cost) END;
-            k.tokens := k.tokens + price;
-        END LOOP;
     END LOOP;
     RETURN QUERY SELECT * FROM unnest(decisions);
 END $$;

@@ -145,3 +145,9 @@ INSERT INTO pgconsole.sweep_parts (name, every) VALUES ('jobs', '5 seconds');
 CREATE TYPE pgconsole.job_lane AS (
     queue text COLLATE "C", task text COLLATE "C", rank integer, run_at timestamptz, id bigint
 );
+
+-- The columns of a new job that its options and its task's declaration settle.
+CREATE TYPE pgconsole.job_draft AS (
+    created_at timestamptz, run_at timestamptz, state text, queue text, priority integer, max_attempts integer,
+    inherits_attempts boolean
+);

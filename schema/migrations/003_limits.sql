@@ -22,6 +22,8 @@ CREATE UNLOGGED TABLE pgconsole.limit_keys (
     denied bigint,
     heat bigint,
     minute integer,
+    -- How many of the latest batch's hits were allowed, since RETURNING cannot see the row as it was.
+    passed integer,
 
     key text COLLATE "C",
     policy text COLLATE "C",
