@@ -11,14 +11,14 @@ from pgconsole.demo.run import running_demo
 from pgconsole.tui.app import Console
 
 FOLDER = Path(__file__).parent
-WARM_UP_SECONDS = float(sys.argv[1]) if sys.argv[1:] else 125  # The Overview's charts span two minutes.
+WARM_UP_SECONDS = float(sys.argv[1]) if sys.argv[1:] else 290  # The cache's chart spans five minutes.
 SCREENS = {
     "overview": ["1"],
     "jobs": ["2", "slash", *"failing", "enter"],
     "stuck": ["2"],
     "workers": ["3"],
     "limits": ["4"],
-    "cache": ["5"],
+    "cache": ["5", *"www"],
     "search": ["6", "slash", *"the autovacum worker -freeze", "enter"],
     "health": ["7"],
 }
@@ -32,6 +32,7 @@ async def save(pilot: Pilot[None], name: str) -> None:
     svg = svg.replace("Fira Code", '"DejaVu Sans Mono", Menlo').replace(
         "font-size: 20px", "font-size: 20.26px"
     )
+    svg = svg.replace("<svg ", '<svg xml:space="preserve" ', 1)
     (FOLDER / f"{name}.svg").write_text(svg)
 
 

@@ -17,8 +17,8 @@ from pgconsole.jobs.worker.process import SUPERVISION
 
 _WORKER = ("pgconsole", "worker", "pgconsole.demo.shop:pg", "--grace=2s", "--lease=15s")
 _PROCESSES = (
-    (*_WORKER, "-q", "mail", "-q", "payments", "-q", "default", "--concurrency=8"),
-    (*_WORKER, "-q", "images", "-q", "export", "--concurrency=4"),
+    (*_WORKER, "-q", "mail,payments,export,default", "--concurrency=8"),
+    (*_WORKER, "-q", "images", "--concurrency=4"),
     (*_WORKER, "-q", "images", "--concurrency=4"),
     ("pgconsole.demo.traffic",),
 )

@@ -49,7 +49,7 @@ def backlog(examination: Examination) -> Findings:
         and (queue.oldest_ready_seconds or 0) >= examination.context.queue_wait
         # These causes are reported as such.
         and not queue.paused_tasks
-        and outlook(queue)[0] not in ("paused", "no worker", "blocked")
+        and not outlook(queue)[0].endswith(("paused", "no worker", "blocked", "stuck"))
     ]
 
 

@@ -28,6 +28,8 @@ class Column(Generic[T]):
     grow: bool = False
     """Takes the spare width, and is the first to be cut."""
     widest: int = 32
+    narrowest: int = 16
+    """What a growing column keeps while others are left out."""
     drop: int = 0
     """Where the columns do not fit, the highest is left out first; 0 never is."""
 
@@ -165,7 +167,7 @@ class Table(ScrollingPanel, Generic[T]):
         """By column number, for the columns that fit."""
         columns, natural = self.columns, self._natural_widths
         widths = {
-            n: min(natural[n], 16 if column.grow else column.widest) for n, column in enumerate(columns)
+            n: min(natural[n], column.narrowest if column.grow else column.widest) for n, column in enumerate(columns)
         }
 
         def spare() -> int:

@@ -41,7 +41,7 @@ _COLUMNS: list[Column[JobRow]] = [
         "since", lambda job: ("in " if job.state == "scheduled" else "") + units.age(job.seconds), right=True
     ),
     Column("ran", lambda job: figure(units.duration(job.run_seconds)), right=True, drop=3),
-    Column("error or payload", _note, grow=True),
+    Column("error or payload", _note, grow=True, narrowest=28),
 ]
 
 

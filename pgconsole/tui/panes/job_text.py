@@ -63,7 +63,7 @@ def describe_job(job: Job, stuck: Stuck | None, *, reveal: bool) -> list[Line]:
         [
             strong(job.task),
             "  ",
-            state(job.state),
+            state("retrying" if job.state == "scheduled" and job.errors else job.state),
             muted(f" {units.age(job.seconds)} ago" if job.finished else f" {since}"),
         ]
     ]
@@ -121,6 +121,11 @@ def _outlook(queue: Queue) -> Span:
     return Span(words, "warn" if worry else "muted")
 
 
+def _depth(trend: list[int]) -> Span:
+    """A handful of jobs is no mountain."""
+    return Span(sparkline(trend, top=max(*trend, 10)), "accent")
+
+
 def _running(queue: Queue) -> Line:
     slots = queue.slots if queue.limit is None else min(queue.limit, queue.slots)
     return [figure(units.count(queue.running)), muted(f"/{units.count(slots)}")]
@@ -138,7 +143,7 @@ QUEUE_COLUMNS: list[Column[Queue]] = [
     Column("cancelled", lambda q: figure(units.count(q.cancelled)), right=True, drop=7),
     Column("in/s", lambda q: figure(units.rate(q.in_per_second)), right=True, drop=4),
     Column("out/s", lambda q: figure(units.rate(q.out_per_second)), right=True, drop=1),
-    Column("depth, 2m", lambda q: Span(sparkline(q.depth_trend[-12:]), "accent"), drop=3),
+    Column("depth, 2m", lambda q: _depth(q.depth_trend[-12:]), drop=3),
     Column("outlook", _outlook, grow=True),
 ]
 
