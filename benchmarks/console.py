@@ -79,15 +79,21 @@ def finished() -> int:
     return database().jobs.count("succeeded queue:load")
 
 
+def started() -> int:
+    """Plus a constant. Unlike `finished`, it does not fall when old jobs are pruned."""
+    newest, waiting = database().jobs.pin("ready queue:load")
+    return (newest.max_id or 0) - waiting
+
+
 @contextlib.contextmanager
 def load() -> Iterator[None]:
     with worker(), process("benchmarks.console_app", str(LOAD)):
-        before = finished()
-        while finished() < before + 2 * LOAD:
+        before = started()
+        while started() < before + 2 * LOAD:
             time.sleep(0.2)
-        began, before = time.monotonic(), finished()
+        began, before = time.monotonic(), started()
         yield
-        show("the load that was reached", (finished() - before) / (time.monotonic() - began), "jobs/s")
+        show("the load that was reached", (started() - before) / (time.monotonic() - began), "jobs/s")
 
 
 def milliseconds_until(terminal: Terminal, began: float, shown: Callable[[], object]) -> float:
@@ -219,6 +225,7 @@ def five_consoles() -> None:
                 ]
                 for terminal in terminals:
                     terminal.see("webhooks", "LIVE")
+                    terminal.read(1)
                 watched.append(_drain(terminals))
     show("a worker's drain with no console", statistics.median(alone), "jobs/s")
     show("with five consoles on the same cores", statistics.median(raw for raw, _ in watched), "jobs/s")

@@ -1,6 +1,7 @@
 """The console and the demo."""
 
 import gc
+import os
 import signal
 import sys
 import threading
@@ -20,6 +21,8 @@ def require_terminal(alternative: str) -> None:
 
 
 def open_console(dsn: str | None, *, read_only: bool = False, greeting: str | None = None) -> None:
+    # Textual paints up to two frames after a change, which at its usual 60 a second is most of a key's delay.
+    os.environ.setdefault("TEXTUAL_FPS", "500")
     # Loading makes no garbage, and what it makes need never be scanned again.
     gc.disable()
     from pgconsole.tui.app import Console
