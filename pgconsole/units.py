@@ -88,6 +88,8 @@ def count(number: float | None) -> str:
 
 def rate(per_second: float) -> str:
     """Like `count`, with a decimal for small figures."""
+    if 0 < per_second < 0.05:
+        return "<0.1"
     return f"{per_second:.1f}" if 0 < per_second < 9.95 else count(per_second)
 
 

@@ -23,6 +23,7 @@ def test_the_demo_from_hung_job_to_success_to_nothing_left(dsn):
         terminal.see("export_orders hung for", "send_reciept (send_receipt?)", "198.51.100.9", "price")
         folder = Path(re.search(r"host=(\S+)", terminal.output.decode(errors="replace"))[1])
         assert folder.stat().st_mode & 0o077 == 0
+        assert "no worker" not in terminal.text
         terminal.send("g")
         terminal.until(lambda: re.search("›.*export_orders hung", terminal.text))
         terminal.send("S")

@@ -18,7 +18,7 @@ def worker(
     target: Annotated[str, typer.Argument(metavar="MODULE:CLIENT", help="Where the tasks are, as myapp:pg.")],
     queue: Annotated[
         list[str] | None,
-        typer.Option("--queue", "-q", metavar="QUEUE", help="Serve only this queue; may be repeated."),
+        typer.Option("--queue", "-q", metavar="QUEUE", help="Serve only these: repeat it, or use commas."),
     ] = None,
     concurrency: Annotated[
         int | None,
@@ -67,7 +67,7 @@ def worker(
     environment, folder = dict(os.environ), os.getcwd()
     supervisor, _, seat = os.environ.pop(process.SUPERVISION, "").partition(" ")
     options = Options(
-        queues=queue,
+        queues=[name.strip() for names in queue for name in names.split(",")] if queue else None,
         concurrency=concurrency,
         burst=burst,
         lease=parse_duration(lease),

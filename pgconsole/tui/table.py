@@ -26,7 +26,7 @@ class Column(Generic[T]):
     right: bool = False
     """For numbers."""
     grow: bool = False
-    """Takes the spare width, and is the first to be cut."""
+    """Takes as much of the spare width as it needs, and is the first to be cut."""
     widest: int = 32
     narrowest: int = 16
     """What a growing column keeps while others are left out."""
@@ -167,7 +167,8 @@ class Table(ScrollingPanel, Generic[T]):
         """By column number, for the columns that fit."""
         columns, natural = self.columns, self._natural_widths
         widths = {
-            n: min(natural[n], column.narrowest if column.grow else column.widest) for n, column in enumerate(columns)
+            n: min(natural[n], column.narrowest if column.grow else column.widest)
+            for n, column in enumerate(columns)
         }
 
         def spare() -> int:
@@ -181,7 +182,7 @@ class Table(ScrollingPanel, Generic[T]):
         growing = sorted((n for n in widths if columns[n].grow), key=natural.__getitem__)
         for left, n in zip(range(len(growing), 0, -1), growing, strict=True):
             share = max(spare(), 0) // left
-            widths[n] += share if left == 1 else min(share, natural[n] - widths[n])
+            widths[n] += min(share, natural[n] - widths[n])
         return widths
 
     def _line(self, gutter: Span, cells: Sequence[list[Span]], widths: dict[int, int]) -> list[Span]:

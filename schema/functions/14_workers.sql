@@ -25,6 +25,13 @@ $$;
 CREATE OR REPLACE FUNCTION pgconsole.rescue_worker(worker_id bigint) RETURNS integer LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE pgconsole.workers w SET state = 'lost', missed_at = clock_timestamp() WHERE w.id = worker_id AND w.state <> 'lost';
+    -- A frozen worker's transactional jobs hold locks that their next attempts would wait for.
+    BEGIN
+        PERFORM pg_terminate_backend(a.pid) FROM pg_catalog.pg_stat_activity a
+        WHERE a.application_name = 'pgconsole worker ' || worker_id AND a.datname = current_database() AND a.pid <> pg_backend_pid();
+    EXCEPTION WHEN insufficient_privilege THEN
+        NULL;
+    END;
     RETURN pgconsole.take_back_jobs(worker_id,
         '{"outcome": "lost", "type": "WorkerLost", "message": "its worker died, froze or lost the database"}');
 END $$;

@@ -72,7 +72,9 @@ def kill_the_worker():
 
 @pg.task(transactional=True)
 def write_then_wait():
-    job = mark()
+    job = pgconsole.current_job()
+    job.conn.execute("LOCK effects")  # The next attempt needs it too.
     job.conn.execute("INSERT INTO effects VALUES (%s)", (job.attempt,))
+    mark()
     while not let_go():
         time.sleep(0.02)

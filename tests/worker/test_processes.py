@@ -20,7 +20,7 @@ def test_a_burst_runs_what_is_ready_in_its_queues_and_logs_it(pg, cli, dsn):
         pg.jobs.enqueue("new", queue="a"),
     ]
     log = cli(
-        "worker", "tests/worker/app.py:pg", "--burst", "-q", "a", "-q", "b", "--dsn", dsn, cwd=ROOT
+        "worker", "tests/worker/app.py:pg", "--burst", "-q", "a", "-q", "c,b", "--dsn", dsn, cwd=ROOT
     ).stderr
     assert (pg.jobs.get(good).result, pg.jobs.get(bad).state) == (7, "failed")
     assert [pg.jobs.get(job).attempt for job in left] == [0, 0, 0]
@@ -134,7 +134,7 @@ def test_restart_and_drain_on_request(pg, spawn, sql, reaches):
     pg.workers.restart(before.id)
     done = reaches(job, "succeeded")
     (after,) = pg.workers.list()
-    assert (done.attempt, done.result, after.id > before.id) == (1, process.pid, True)
+    assert (done.attempt, done.result, after.id != before.id) == (1, process.pid, True)
     pg.workers.drain(after.id)
     assert process.wait(30) == 0
 

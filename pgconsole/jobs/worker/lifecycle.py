@@ -65,7 +65,9 @@ class Worker:
         self._database, self._tasks, self._options, self._on_end = database, dict(tasks), options, on_end
         light = all(task.is_async and not task.transactional for task in tasks.values())
         self._state = State(options.concurrency or (100 if light else 10))
-        self._executor = Executor(self._tasks, Transactions(database, options.lease), self._ended)
+        self._executor = Executor(
+            self._tasks, Transactions(database, self._state, options.lease), self._ended
+        )
         self._upkeep = Upkeep(database, options, self._state, cron)
         self._journal = Journal()
         self._loop_seen = 0.0

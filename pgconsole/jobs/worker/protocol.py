@@ -104,6 +104,13 @@ def report_progress(reports: str) -> Statement[None]:
     return Statement("SELECT pgconsole.report_progress($1::jsonb)", (reports,), nothing)
 
 
+def claim_transaction(worker: int, run: Run) -> Statement[None]:
+    """Names the run's transaction, so that whoever rescues this worker's jobs can end it and free its locks."""
+    return Statement(
+        f"SET LOCAL application_name = 'pgconsole worker {worker:d}'", (), nothing, run.connection
+    )
+
+
 def complete_in_transaction(run: Run, lease: float) -> Statement[bool]:
     """A worker that freezes between this and its COMMIT holds the job's row for no longer than its lease."""
     return Statement(

@@ -17,6 +17,7 @@ from pgconsole.jobs.worker import protocol
 from pgconsole.jobs.worker.journal import label
 from pgconsole.jobs.worker.line import log
 from pgconsole.jobs.worker.run import Run
+from pgconsole.jobs.worker.state import State
 
 C = TypeVar("C", psycopg.Connection[Any], psycopg.AsyncConnection[Any])
 
@@ -24,8 +25,8 @@ C = TypeVar("C", psycopg.Connection[Any], psycopg.AsyncConnection[Any])
 class Transactions:
     """Opens one connection for each transactional job that runs at the same time, and keeps them."""
 
-    def __init__(self, database: Database, lease: float) -> None:
-        self._database, self._lease = database, lease
+    def __init__(self, database: Database, state: State, lease: float) -> None:
+        self._database, self._state, self._lease = database, state, lease
         self._idle: list[psycopg.Connection[Any]] = []
         self._idle_async: list[psycopg.AsyncConnection[Any]] = []
 
@@ -34,6 +35,7 @@ class Transactions:
             connection = run.connection = _take(self._idle) or self._database.connect()
         try:
             with connection.transaction():
+                run_borrowed(protocol.claim_transaction(self._state.id, run))
                 run.returned(call())
                 _require_current(run, run_borrowed(protocol.complete_in_transaction(run, self._lease)))
             _require_commit(run)
@@ -45,6 +47,7 @@ class Transactions:
             connection = run.connection = _take(self._idle_async) or await self._database.connect_async()
         try:
             async with connection.transaction():
+                await run_borrowed_async(protocol.claim_transaction(self._state.id, run))
                 run.returned(await call())
                 completion = protocol.complete_in_transaction(run, self._lease)
                 _require_current(run, await run_borrowed_async(completion))

@@ -26,7 +26,7 @@ _KEYS_NAMED = 5
 _LARGEST_MASKED = 128 * 1024
 
 COLUMNS: list[Column[KeyInfo]] = [
-    Column("key", lambda info: info.key, grow=True),
+    Column("key", lambda info: info.key, grow=True, narrowest=24),
     Column("kind", lambda info: muted(info.kind), drop=2),
     Column("size", lambda info: units.size(info.bytes), right=True),
     Column(

@@ -56,7 +56,7 @@ COLUMNS: list[Column[NamespaceStats]] = [
     Column("size", lambda row: units.size(row.bytes), right=True),
 ]
 MISSED_COLUMNS: list[Column[MissedKey]] = [
-    Column("", lambda sample: sample.key, grow=True),
+    Column("", lambda sample: sample.key, grow=True, narrowest=24),
     Column("", lambda sample: muted(units.age(sample.seconds_ago)), right=True, drop=1),
 ]
 
