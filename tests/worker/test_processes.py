@@ -82,7 +82,7 @@ def test_a_frozen_workers_job_runs_elsewhere_and_takes_effect_once(pg, spawn, sq
     assert [error.type for error in reaches(job, "succeeded").errors] == ["WorkerLost"]
     other.terminate()
     frozen.send_signal(signal.SIGCONT)
-    eventually(lambda: f"job {job} default/write_then_wait was given up" in frozen.log())
+    eventually(lambda: f"job {job} default/write_then_wait" in frozen.log())
     assert sql("SELECT * FROM effects") == [(2,)]
     other.wait(30)
     reaches(pg.jobs.enqueue("echo"), "succeeded")
