@@ -215,7 +215,7 @@ def _act(
     with progress_bar(verb) as progress:
         outcome = act(chosen, progress=progress)
     if "running" in outcome.skipped:
-        typer.echo("--running includes running jobs; their code may carry on", err=True)
+        typer.echo("add --running to take running jobs too; their code may carry on", err=True)
     if "not matching" in outcome.skipped and chosen.ids and verb == "Retry":
         typer.echo("--payload, --task and --queue choose jobs; --set-payload and its kin edit them", err=True)
     sentence = str(outcome) if outcome.changed or outcome.skipped else f"{outcome}: no job matches"

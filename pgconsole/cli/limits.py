@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pgconsole import units
+from pgconsole import printable, units
 from pgconsole.cli.common import AsJson, Dsn, Yes, confirm, connect, group, print_json, print_table, report
 
 if TYPE_CHECKING:
@@ -190,6 +190,8 @@ def _confirmed(pg: "Client", verb: str, target: str, policy: str | None, yes: bo
 
     reach = pg.limits.reach(_or_everyone(target), policy=policy)
     whom = f"{describe_target(reach.target, policy)} ({units.plural(reach.keys, 'active key')})"
+    if not reach.keys and (doubt := pg.limits.doubt(policy)):
+        typer.echo(printable.line(f"warning: {doubt}"), err=True)
     if reach.several:
         confirm(f"{verb} {whom}?", yes)
     return whom

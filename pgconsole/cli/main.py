@@ -96,4 +96,6 @@ def _fail_usage(error: typer.TyperException) -> NoReturn:
     if message.startswith("Usage:"):  # A group with no command shows its help.
         print(message, file=sys.stderr)
         sys.exit(2)
+    if "extra argument" in message:
+        message += "; put quotes round text that has spaces."
     _fail(f"{message} See `{context.command_path if context else 'pgconsole'} --help`.", 2)

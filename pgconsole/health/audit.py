@@ -28,7 +28,9 @@ class AuditEntry:
     def detail(self) -> str:
         """The arguments on one line, starting with what was acted on."""
         names = sorted(self.arguments.keys() - {"seen_at"}, key=lambda name: (name not in _SUBJECTS, name))
-        return " ".join(f"{name}={self.arguments[name]}" for name in names)
+        return " ".join(
+            f"{name}={self.arguments[name]}" for name in names if self.arguments[name] not in ("", "False")
+        )
 
 
 def read_audit(

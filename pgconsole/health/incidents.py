@@ -100,7 +100,7 @@ def _unserved(status: Status) -> Iterator[Problem]:
                 "unknown task",
                 "problem",
                 lane.queue,
-                f"{units.plural(lane.count, 'job')} for unknown task {lane.task}{guess}",
+                f"unknown task {lane.task}{guess}: {units.plural(lane.count, 'job')}",
                 lane.remedy,
                 (lane.reason,),
                 key=lane.task,

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from pgconsole.jobs.tasks import Task
 
 LARGEST_PAYLOAD = 4 * 2**20
-_LARGEST_BATCH = 128 * 2**20
+_LARGEST_BATCH = 32 * 2**20  # PostgreSQL may need thirty times as much to parse it.
 _OPTIONS = """$3::text, $4::integer, pg_catalog.make_interval(secs => $5::float8), $6::timestamptz, $7::integer,
     pg_catalog.make_interval(secs => $8::float8)"""
 _ENQUEUE = f"SELECT pgconsole.enqueue($1::text, $2::jsonb, {_OPTIONS}, $9::text)"

@@ -89,7 +89,7 @@ def _overdue(kind: str, seconds: float, expected: float | None) -> tuple[str, st
         reason = f"It has run for {age(seconds)}, with no timeout."
     else:
         reason = f"It has run for {age(seconds)}; this task usually takes {duration(expected)}."
-    return reason, "Look at its stack, then cancel it or restart its worker."
+    return reason, "Look at its stack, then retry or cancel it. If it will not stop, restart its worker."
 
 
 def _unserved(

@@ -1,5 +1,6 @@
 """`pg.limits`."""
 
+import difflib
 from collections.abc import Iterable
 
 from pgconsole.db.api import Api, R, action, operation
@@ -132,6 +133,15 @@ class Limits(Api[R]):
         return Statement(
             "SELECT * FROM pgconsole.limit_reach($1::text, $2::text)", (target, policy), one(Reach)
         )
+
+    @operation
+    def doubt(self, policy: str | None) -> Steps[str | None]:
+        """A warning if nothing has been hit under this policy lately, so that a rule for it may be a typing mistake."""
+        if policy is None or (yield from Limits.top.work(self, 1, policy=policy)):
+            return None
+        busy = {key.policy for key in (yield from Limits.top.work(self, 1000))}
+        guess = "".join(f"; did you mean {name}?" for name in difflib.get_close_matches(policy, busy, n=1))
+        return f"no key has been hit under the policy {policy} in the last 5 minutes{guess}"
 
     @action("block key")
     def block(

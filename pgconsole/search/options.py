@@ -1,5 +1,6 @@
 """Search options as people type them."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,10 +14,10 @@ def parse_names(texts: Iterable[str]) -> list[str]:
 
 
 def parse_fields(texts: Iterable[str]) -> dict[str, float]:
-    """`title=2, body`."""
+    """`title=2, body`, or `title:2`."""
     fields = {}
     for field in parse_names(texts):
-        name, _, weight = field.partition("=")
+        name, _, weight = re.sub(r":(?=[\d.]+$)", "=", field).partition("=")
         try:
             fields[name.strip()] = float(weight or 1)
         except ValueError:
@@ -27,7 +28,7 @@ def parse_fields(texts: Iterable[str]) -> dict[str, float]:
 def parse_filter(text: str | None) -> dict[str, Any] | None:
     if not text or not text.strip():
         return None
-    wanted = from_json(text, "the filter")
+    wanted = from_json(text, "the filter") if text.lstrip().startswith("{") else None
     if not isinstance(wanted, dict):
         raise InvalidInput('the filter must be a JSON object, such as {"status": "published"}')
     return wanted

@@ -76,7 +76,6 @@ class Console(App[None]):
         self._identity, self._contact = self._link.run(identify()), time.monotonic()
         self._recheck = asyncio.Event()
         self._panes: dict[type[Pane], Pane] = {}
-        self._last_views: dict[tuple[type[Pane], ...], type[Pane]] = {}
         self._last_focus: dict[Pane, Widget | None] = {}
         self._came_from: type[Pane] | None = None
         self._body = Container(id="body")
@@ -225,7 +224,6 @@ class Console(App[None]):
                 await self._body.mount(self._panes[kind])
             pane = self.pane = self._panes[kind]
             pane.display = True
-            self._last_views[self.siblings] = kind
             if filter_text is None and (focused := self._last_focus.get(pane)):
                 self._body.screen.set_focus(focused, scroll_visible=False)
             else:
@@ -240,8 +238,8 @@ class Console(App[None]):
         panes = list(self.tabs.values())[number - 1]
         if type(self.pane) in panes:
             self.action_view(1)
-        elif panes:
-            self.show_pane(self._last_views.get(panes, panes[0]))
+        else:
+            self.show_pane(panes[0])
 
     def action_view(self, step: int) -> None:
         if self.pane and len(views := self.siblings) > 1:
@@ -288,9 +286,22 @@ class Console(App[None]):
                 title = f"Go to {tab}" if tab == pane.NAME else f"Go to {tab}: {pane.NAME}"
                 purpose = (pane.__doc__ or "").partition("\n")[0]
                 yield SystemCommand(title, purpose, functools.partial(self.show_pane, pane))
+        elsewhere = (pane for panes in self.tabs.values() for pane in panes if pane is not type(self.pane))
+        for pane in elsewhere:
+            for binding in () if self.read_only else pane.changing_keys():
+                title = f"{pane.NAME}: {binding.tooltip or binding.description}"
+                hint = f"go there, choose a row and press {binding.key_display or binding.key}"
+                yield SystemCommand(title, hint, functools.partial(self._lead_to, pane, binding))
         yield SystemCommand("Switch between light and dark", "key: t", self.action_toggle_theme)
         yield SystemCommand("Help", "key: ?", self.action_help)
         yield SystemCommand("Quit", "key: q", self.exit)
+
+    def _lead_to(self, pane: type[Pane], binding: Binding) -> None:
+        self.show_pane(pane)
+        self.say(
+            f"press {binding.key_display or binding.key} to {binding.tooltip or binding.description}",
+            "accent",
+        )
 
     def _handle_exception(self, error: Exception) -> None:
         """Textual's own report prints local variables, and with them the DSN and payloads."""

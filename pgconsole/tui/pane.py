@@ -80,6 +80,11 @@ class Pane(Vertical):
         self._filter_bar = Horizontal(Label("/"), self._filter_box, id="filter-bar")
         self._filter_bar.display = False
 
+    @classmethod
+    def changing_keys(cls) -> list[Binding]:
+        bound = (binding for base in cls.__mro__ for binding in vars(base).get("BINDINGS", ()))
+        return [b for b in bound if isinstance(b, Binding) and b.action.partition("(")[0] in cls.CHANGING]
+
     @property
     def console(self) -> "Console":
         return cast("Console", self.app)

@@ -80,6 +80,8 @@ class Table(ScrollingPanel, Generic[T]):
         self._key = key
         self._markable = markable
         self._follows_top = follows_top
+        self.stays_first = False
+        """The cursor keeps to the first line, whatever arrives there, until the user moves it."""
         self._has_headings = any(column.heading for column in columns)
         self._loaded = False
         self._cells: dict[Hashable, tuple[T, _Cells]] = {}
@@ -120,7 +122,8 @@ class Table(ScrollingPanel, Generic[T]):
         self._measure()
         self._marks &= self._cells.keys()
         index = self._index
-        if previous in self._cells and (index or not (self._follows_top and not self.has_focus)):
+        on_top = not index and (self.stays_first or (self._follows_top and not self.has_focus))
+        if previous in self._cells and not on_top:
             index = self._keys.index(previous)
             # Keep the row on its line, unless that would hide what has just arrived above it.
             self._top += index - self._index if self._top else 0
@@ -228,6 +231,7 @@ class Table(ScrollingPanel, Generic[T]):
         return self._markable or action != "mark"
 
     def action_move(self, lines: int) -> None:
+        self.stays_first = False
         index = max(min(self._index + lines, len(self.records) - 1), 0)
         if index != self._index:
             self._index = index

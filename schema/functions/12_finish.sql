@@ -67,7 +67,7 @@ BEGIN
         job := run.job;
         wait := make_interval(secs => greatest(run.delay, 0));
         IF run.outcome IN ('snoozed', 'released') THEN
-            job.attempt := greatest(job.attempt - 1, 0);
+            job.attempt := greatest(job.attempt - (NOT job.cancel_requested)::integer, 0);
         ELSIF run.outcome IN ('failed', 'lost', 'fatal') THEN
             -- Jobs that died beside one that kills its worker must not keep starting together with it.
             IF run.outcome = 'failed' OR job.error_type = run.type THEN

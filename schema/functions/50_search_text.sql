@@ -115,7 +115,12 @@ BEGIN
         words := '{}';
         room := allowance;
         BEGIN
-            FOR part IN SELECT * FROM pgconsole.search_texts(idx.fields, document) LOOP
+            -- Each turn copies the vector, so fields past the 200th are read as one for each weight.
+            FOR part IN
+                SELECT weight, string_agg(content, ' ' ORDER BY n) AS content
+                FROM pgconsole.search_texts(idx.fields, document) WITH ORDINALITY t (field, weight, content, n)
+                GROUP BY least(n, 201), weight ORDER BY least(n, 201), weight DESC
+            LOOP
                 folded := pgconsole.search_fold(left(part.content, greatest(room, 0)));
                 room := room - char_length(part.content);
                 its_words := pgconsole.search_split(folded);

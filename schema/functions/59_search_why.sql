@@ -61,6 +61,15 @@ BEGIN
     END IF;
 END $$;
 
+CREATE OR REPLACE FUNCTION pgconsole.search_table_has(idx pgconsole.search_indexes, id text, OUT present boolean)
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    EXECUTE format('SELECT EXISTS (SELECT FROM %s WHERE %I = $1::%s)', idx.source, idx.key, pgconsole.search_key_type(idx))
+    INTO present USING id;
+EXCEPTION WHEN data_exception THEN
+    present := false;  -- It is not even of the key's type.
+END $$;
+
 -- {verdict, reason, rank, score, parts}. Without `ranked` it spares scoring every other match, and gives no rank.
 CREATE OR REPLACE FUNCTION pgconsole.search_why(
     index text, query text, id text, filter jsonb DEFAULT NULL, prefix boolean DEFAULT false, infix boolean DEFAULT false,
@@ -90,9 +99,10 @@ BEGIN
     IF document.id IS NULL THEN
         verdict := 'not indexed';
         reason := format('the index has no document with the id %L', id) || CASE
+            WHEN idx.source IS NULL THEN ''
+            WHEN NOT pgconsole.search_table_has(idx, id) THEN format(', and %s has no such row', idx.source)
             WHEN idx.filling THEN ', and does not hold all of its table yet; attach it again to finish'
-            WHEN idx.source IS NOT NULL THEN format('; if %s has that row, it was written with triggers off, so rebuild the index', idx.source)
-            ELSE '' END;
+            ELSE format(', though %s has that row; it was written with triggers off, so rebuild the index', idx.source) END;
     ELSIF NOT document.fields @> q.filter THEN
         SELECT 'filtered out', string_agg(format('the filter wants %s to contain %s, and the document has %s',
             key, value, coalesce(left((document.fields -> key)::text, 100), 'no such field')), '; ')

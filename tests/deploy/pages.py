@@ -34,7 +34,7 @@ def prose(page):
 
 
 def run_blocks(page, psql):
-    module = sys.modules["myapp"] = types.ModuleType("myapp")
+    module = sys.modules["myapp"] = types.ModuleType("__main__")
     with asyncio.Runner() as loop:
         for block in blocks(page):
             source = "\n" * block.lines_above + block.code  # Errors then give the page's own line numbers.

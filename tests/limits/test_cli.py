@@ -37,3 +37,10 @@ def test_a_wide_rule_says_how_many_keys_it_reaches_before_it_is_saved(cli, pg, c
     assert [rule.effect for rule in pg.limits.rules()] == ["1/hour", "allow"]
     recorded = conn.execute("SELECT action FROM pgconsole.audit_log ORDER BY id").fetchall()
     assert recorded == [("block key",), ("allow key",), ("override rate",), ("remove rule",)]
+
+
+def test_a_rule_for_a_policy_that_nobody_uses_warns(pg, cli):
+    pg.limits.hit("a", "5/minute", policy="login")
+    rule = ("limits", "override", "*", "3/minute", "--yes", "--policy")
+    assert "did you mean login?" in cli(*rule, "logn").stderr
+    assert cli(*rule, "login").stderr == ""

@@ -318,3 +318,17 @@ def test_the_sample_is_bounded_and_never_waits(pg, conn, search):
     with conn.transaction():
         search("zzzzzz", conn=conn)
         assert search("zzzzzz").hits == []
+
+
+def test_why_tells_a_missing_row_from_one_that_the_index_missed(pg, conn):
+    conn.execute("CREATE TABLE posts (id integer PRIMARY KEY, body text)")
+    pg.search.attach("posts", "posts", ["body"])
+    conn.execute("ALTER TABLE posts DISABLE TRIGGER USER; INSERT INTO posts VALUES (1, 'queue')")
+    reasons = [pg.search.why("posts", "queue", id).reason for id in (1, 2, "two")]
+    assert "triggers off" in reasons[0] and all("no such row" in reason for reason in reasons[1:])
+
+
+def test_a_document_of_very_many_fields(pg):
+    fields = {f"note{number}": f"word{number}" for number in range(20_000)}
+    pg.search.add("wide", [{"id": 1, **fields}], create=True)
+    assert [hit.id for hit in pg.search.query("wide", "word9999").hits] == ["1"]

@@ -54,7 +54,7 @@ async def test_a_misspelt_task_is_put_right(dsn, pg, conn):
     add_worker(conn, tasks=["send_email"])
     ids = add(conn, count=3, task="send_emial", run_at="now() - interval '1 minute'")
     async with open_console(dsn) as console:
-        await console.see("3 jobs for unknown task send_emial (send_email?)")
+        await console.see("unknown task send_emial (send_email?): 3 jobs")
         await console.press("e")
         await console.see("Edit and retry 3 jobs")
         await console.press("ctrl+s")
@@ -119,3 +119,15 @@ async def test_the_feed_stays_bounded_and_keeps_what_matters(dsn, pg, conn):
             await console.see(f"default/t{wave}_")
         assert len(console.app.feed.entries) <= 600
         assert console.app.feed.entries[-1].task == "important"
+
+
+async def test_the_cursor_stays_on_the_worst_row_until_it_is_moved(dsn, conn):
+    add(conn, "failed", task="first")
+    async with open_console(dsn) as console:
+        await console.see("1 first failed")
+        add(conn, "failed", 2, task="second")
+        await console.until(lambda: "›" in console.line("2 second failed"))
+        await console.press("j", "k")
+        add(conn, "failed", 3, task="third")
+        await console.see("3 third failed")
+        assert "›" in console.line("2 second failed")

@@ -112,6 +112,7 @@ async def test_help_palette_and_themes(dsn, conn):
             ("go to schedules", "No schedules"),
             ("go to overview", "Needs you"),
             ("sweep now", "swept:"),
+            ("hot keys block", "press b to block"),
         ]:
             await console.press("colon")
             await console.type(command)

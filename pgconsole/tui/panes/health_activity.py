@@ -94,7 +94,9 @@ class Activity(Pane):
 
     @flow
     async def action_cancel(self) -> None:
-        if backend := self.table.current:
+        if (backend := self.table.current) and (backend.state or "").startswith("idle"):
+            self.say(f"backend {backend.pid} is running no statement; x ends its session", "warn")
+        elif backend:
             await end_backend(self, backend.pid, backend.seen_at, backend.describe(), terminate=False)
 
     @flow

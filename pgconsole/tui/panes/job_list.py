@@ -81,11 +81,13 @@ class JobList(JobBrowser):
     def filter_changed(self) -> None:
         self._page_starts, self._count = [], None
         self.table.reset()
-        self.table.retitle(note=muted("searching; esc gives up") if self.filter_text else "")
+        self.table.retitle(note="")
 
     async def load(self) -> None:
         with self.filling(self.table):
             matching = JobFilter.parse(self.filter_text)
+            if matching and self._count is None and not self.table.records:
+                self.table.retitle(note=muted("searching; esc gives up"))
             before = self._page_starts[-1] if self._page_starts else None
             rows = await self.pg.jobs.list(matching, limit=PAGE_SIZE + 1, before=before)
             # New jobs may not push the user's row off the end of the page: the next key would hit another job.

@@ -70,9 +70,9 @@ class _Hot(Pane):
     FILTER_HINT = "part of a key, a network such as 10.1.0.0/16, or policy:login"
     CHANGING = frozenset({"rule", "reset"})
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("b", "rule('block')", "block", tooltip="deny every hit, for a while"),
-        Binding("a", "rule('allow')", "allow", tooltip="let every hit pass, for a while"),
-        Binding("r", "reset", "reset", tooltip="give the whole quota back"),
+        Binding("b", "rule('block')", "block", tooltip="block it: deny every hit, for a while"),
+        Binding("a", "rule('allow')", "allow", tooltip="allow it: let every hit pass, for a while"),
+        Binding("r", "reset", "reset", tooltip="reset it: give the whole quota back"),
         Binding("e", "rule('rate')", "set rate", tooltip="hold to another rate, without a deploy"),
     ]
 

@@ -2,7 +2,7 @@
 
 import functools
 import time
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from textual import on, work
 from textual.app import ComposeResult
@@ -16,6 +16,7 @@ from pgconsole.health.problem import Problem, worst_first
 from pgconsole.jobs.filter import JobFilter
 from pgconsole.status import Status
 from pgconsole.tui.chart import chart, resample
+from pgconsole.tui.dialogs import Dialog
 from pgconsole.tui.feed import Entry
 from pgconsole.tui.pane import Pane, flow
 from pgconsole.tui.panel import Drawing
@@ -27,6 +28,7 @@ from pgconsole.tui.panes.queues import toggle_pause
 from pgconsole.tui.table import Table
 from pgconsole.tui.text import Line, Span, Tone, muted, sparkline
 
+T = TypeVar("T")
 _CHART_SECONDS, _CHART_POINTS = 120, 60
 _HEALTH_EVERY_SECONDS = 15
 _EVENTS_SHOWN = 200
@@ -62,6 +64,7 @@ class Overview(JobActions):
         self.problems: Table[Problem] = glance(
             "Needs you", columns, lambda p: (p.check, p.subject, p.key), empty=calm, id="problems"
         )
+        self.problems.stays_first = True
         self.queues: Table[Any] = glance(
             "Queues",
             QUEUE_COLUMNS,
@@ -185,6 +188,10 @@ class Overview(JobActions):
         self.events.retitle(note="" if self._frozen is None else Span("paused; f resumes", "warn"))
         self.events.show(entries[:_EVENTS_SHOWN])
 
+    async def ask(self, dialog: Dialog[T]) -> T | None:
+        self.problems.stays_first = False  # The user is working on this row.
+        return await super().ask(dialog)
+
     def action_freeze(self) -> None:
         self._frozen = self.console.feed.entries if self._frozen is None else None
         self._show_events()
@@ -205,8 +212,11 @@ class Overview(JobActions):
             return False
         if action not in _KEYS.values() or (action == "pause" and self.queues.has_focus):
             return True
-        problem = self._problem()
-        return problem is not None and any(_KEYS.get(key) == action for key, _ in tables.remedies(problem))
+        if not (problem := self._problem()):
+            return False
+        if action == "cancel" and problem.check in ("hung jobs", "lost worker", "unknown task"):
+            return True  # The row has no room to offer it; the footer does.
+        return any(_KEYS.get(key) == action for key, _ in tables.remedies(problem))
 
     @on(Table.Highlighted, "#problems")
     def _follow_cursor(self) -> None:

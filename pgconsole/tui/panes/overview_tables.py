@@ -45,7 +45,7 @@ def _denied(key: HotKey) -> Span:
 
 
 HOT_KEY_COLUMNS: list[Column[HotKey]] = [
-    Column("key", lambda k: k.key, grow=True),
+    Column("key", lambda k: [k.key, Span(" ✗ blocked", "bad") if k.rule == "block" else ""], grow=True),
     Column("policy", lambda k: muted(k.policy), widest=12, drop=1),
     Column("hits", lambda k: units.count(k.hits), right=True),
     Column("denied", _denied, right=True),

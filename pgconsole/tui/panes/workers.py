@@ -7,6 +7,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
 from pgconsole import units
+from pgconsole.errors import InvalidInput
 from pgconsole.jobs.filter import JobFilter
 from pgconsole.jobs.records import JobRow
 from pgconsole.jobs.workers import Worker
@@ -106,6 +107,10 @@ class WorkerList(JobActions):
     async def _command(self, worker: Worker | None, *, restart: bool) -> None:
         if worker is None:
             return
+        if worker.rescued:
+            raise InvalidInput(
+                f"worker {worker.label} is lost and its jobs have been rescued; check its host"
+            )
         verb = "Restart" if restart else "Drain"
         ending = "a new process takes its place" if restart else "it exits"
         detail = f"It takes no new jobs. Once its running jobs ({worker.busy} now) have ended, {ending}."
