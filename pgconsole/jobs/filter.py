@@ -107,8 +107,7 @@ class JobFilter:
         return to_json(self._given(), "the filter")
 
     def _given(self) -> dict[str, Any]:
-        values = ((field.name, getattr(self, field.name)) for field in dataclasses.fields(self))
-        return {name: value for name, value in values if value is not None}
+        return {name: value for name in self.__slots__ if (value := getattr(self, name)) is not None}
 
 
 def as_filter(filter: JobFilter | str | None) -> JobFilter:

@@ -1,5 +1,6 @@
 """The titled parts of a pane."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
@@ -115,6 +116,14 @@ class ScrollingPanel(Panel, can_focus=True):
         self.action_move(-3)
 
 
+def _wrap(line: Line, width: int) -> list[list[Span]]:
+    return [[Span("  "), *row] for row in wrap(line, width - 2)]
+
+
+# A long document's lines stay the same from one refresh to the next, while an age above them ticks.
+_wrap_span = functools.lru_cache(8192)(_wrap)
+
+
 class Reader(ScrollingPanel):
     """Lines of text, wrapped and scrolled: the detail of whatever is selected."""
 
@@ -145,10 +154,11 @@ class Reader(ScrollingPanel):
 
     def _wrap(self, width: int) -> list[list[Span]]:
         if self._wrapped is None or self._wrapped[0] != width:
-            self._wrapped = (
-                width,
-                [[Span("  "), *row] for line in self._lines for row in wrap(line, width - 2)],
+            rows = (
+                _wrap_span(line, width) if isinstance(line, Span) else _wrap(line, width)
+                for line in self._lines
             )
+            self._wrapped = width, [row for of_a_line in rows for row in of_a_line]
         return self._wrapped[1]
 
     def body_length(self, width: int) -> int:

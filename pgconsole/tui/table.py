@@ -119,11 +119,12 @@ class Table(ScrollingPanel, Generic[T]):
         previous = self._current_key()
         self._loaded, self.records = True, records
         self._keys = [self._key(record) for record in records]
-        self._measure()
-        self._marks &= self._cells.keys()
+        present = set(self._keys)
+        self._cells = {key: entry for key, entry in self._cells.items() if key in present}
+        self._marks &= present
         index = self._index
         on_top = not index and (self.stays_first or (self._follows_top and not self.has_focus))
-        if previous in self._cells and not on_top:
+        if previous in present and not on_top:
             index = self._keys.index(previous)
             # Keep the row on its line, unless that would hide what has just arrived above it.
             self._top += index - self._index if self._top else 0
@@ -142,7 +143,7 @@ class Table(ScrollingPanel, Generic[T]):
         self.redraw()
 
     def select(self, key: Hashable) -> None:
-        if key in self._cells:
+        if key in self._keys:
             self.action_move(self._keys.index(key) - self._index)
 
     def clear_marks(self) -> bool:
@@ -153,18 +154,18 @@ class Table(ScrollingPanel, Generic[T]):
     def _current_key(self) -> Hashable:
         return self._keys[self._index] if self._keys else None
 
-    def _measure(self) -> None:
-        known, self._cells = self._cells, {}
-        for key, record in zip(self._keys, self.records, strict=True):
-            entry = known.get(key)
-            if entry is None or (entry[0] is not record and entry[0] != record):
-                lines = (spans(column.cell(record)) for column in self.columns)
-                entry = record, [(line, width_of(line)) for line in lines]
-                # Columns only ever widen, so that they hold still while the figures change.
-                self._natural_widths = [
-                    max(width, cell[1]) for width, cell in zip(self._natural_widths, entry[1], strict=True)
-                ]
-            self._cells[key] = entry
+    def _cells_of(self, index: int) -> _Cells:
+        """Made only for rows that come into view, since a list may hold thousands."""
+        key, record = self._keys[index], self.records[index]
+        entry = self._cells.get(key)
+        if entry is None or (entry[0] is not record and entry[0] != record):
+            lines = (spans(column.cell(record)) for column in self.columns)
+            entry = self._cells[key] = record, [(line, width_of(line)) for line in lines]
+            # Columns only ever widen, so that they hold still while the figures change.
+            self._natural_widths = [
+                max(width, cell[1]) for width, cell in zip(self._natural_widths, entry[1], strict=True)
+            ]
+        return entry[1]
 
     def _widths(self, room: int) -> dict[int, int]:
         """By column number, for the columns that fit."""
@@ -206,17 +207,18 @@ class Table(ScrollingPanel, Generic[T]):
     def body(self, width: int, height: int) -> list[Row]:
         if not self.records:
             return self._empty_rows(width)
+        room = max(height - self._has_headings, 1)
+        self._top = max(min(self._top, self._index, len(self.records) - room), self._index - room + 1, 0)
+        in_view = {index: self._cells_of(index) for index in range(len(self.records))[self._top :][:room]}
         widths, rows = self._widths(width), []
         if self._has_headings:
             rows.append((self._line(Span("  "), [[muted(c.heading)] for c in self.columns], widths), False))
-        room = max(height - len(rows), 1)
-        self._top = max(min(self._top, self._index, len(self.records) - room), self._index - room + 1, 0)
-        for index, key in enumerate(self._keys[self._top : self._top + room], self._top):
+        for index, cells in in_view.items():
             here = (
                 index == self._index and self.can_focus and (self.has_focus or not self.has_class("glance"))
             )
-            gutter = Span(("›" if here else " ") + ("●" if key in self._marks else " "), "key")
-            rows.append((self._line(gutter, [line for line, _ in self._cells[key][1]], widths), here))
+            gutter = Span(("›" if here else " ") + ("●" if self._keys[index] in self._marks else " "), "key")
+            rows.append((self._line(gutter, [line for line, _ in cells], widths), here))
         return rows
 
     def position(self) -> str:

@@ -35,7 +35,7 @@ class Job:
         if outcome == "complete":
             self.state = "succeeded"
         elif outcome in ("snooze", "release"):
-            self.attempt -= 1
+            self.attempt -= not self.cancel_requested
             self.state = "scheduled" if outcome == "snooze" else "ready"
         else:
             again_at_once = outcome == "lose" and self.last_error != "lose"

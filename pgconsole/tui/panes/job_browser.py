@@ -13,7 +13,7 @@ from pgconsole.errors import Error, NotFound
 from pgconsole.jobs.filter import JobFilter
 from pgconsole.tui.panel import Reader
 from pgconsole.tui.panes.job_actions import CANCEL, DELETE, EDIT, ENQUEUE, RETRY, STACK, SWEEP, JobActions
-from pgconsole.tui.panes.job_text import describe_job
+from pgconsole.tui.panes.job_text import describe_contents, describe_job
 from pgconsole.tui.table import Table
 from pgconsole.tui.text import Line, muted
 
@@ -31,6 +31,7 @@ class JobBrowser(JobActions):
         self.detail = Reader("Job", classes="detail")
         self._split = Container(classes="split")
         self._revealed: int | None = None
+        self._contents: tuple[object, list[Line]] = (None, [])
 
     def job_id(self) -> int | None:
         """The job to show."""
@@ -61,7 +62,11 @@ class JobBrowser(JobActions):
         suspects = await self.pg.jobs.stuck() if job.state in ("running", "ready") else []
         its_lane = JobFilter(state=job.state, queue=job.queue, task=job.task)
         stuck = next((s for s in suspects if s.job_id == job.id or s.filter == its_lane), None)
-        return describe_job(job, stuck, reveal=self._revealed == job_id)
+        # Masking a large payload every second would hold up the keys.
+        contents = (job.payload, job.result, job.errors, reveal := self._revealed == job_id)
+        if contents != self._contents[0]:
+            self._contents = contents, describe_contents(job, reveal=reveal)
+        return describe_job(job, stuck) + self._contents[1]
 
     @on(Table.Highlighted)
     def _follow_cursor(self) -> None:

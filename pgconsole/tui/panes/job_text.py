@@ -8,6 +8,7 @@ from pgconsole.db.values import pretty_json
 from pgconsole.health.incidents import outlook
 from pgconsole.jobs.queues import Queue
 from pgconsole.jobs.records import Job, JobError
+from pgconsole.jobs.secrets import mask
 from pgconsole.jobs.stuck import Stuck
 from pgconsole.jobs.workers import Worker
 from pgconsole.tui.table import Column
@@ -53,9 +54,8 @@ def progress(reported: dict[str, Any] | None) -> str | None:
     return f"{amount} {reported.get('message') or ''}".strip()
 
 
-def describe_job(job: Job, stuck: Stuck | None, *, reveal: bool) -> list[Line]:
-    masked = job.masked()
-    shown = job if reveal else masked
+def describe_job(job: Job, stuck: Stuck | None) -> list[Line]:
+    """The part that changes from second to second."""
     since = (
         f"due in {units.age(job.seconds)}" if job.state == "scheduled" else f"for {units.age(job.seconds)}"
     )
@@ -71,9 +71,9 @@ def describe_job(job: Job, stuck: Stuck | None, *, reveal: bool) -> list[Line]:
         lines.append(Span("It has been asked to stop.", "warn"))
     if stuck:
         lines += [Span(f"Stuck: {stuck.reason}", "bad"), Span(stuck.remedy, "warn")]
-    if shown.errors and job.state != "succeeded":
-        lines.append(Span(f"{shown.errors[-1].type}: {shown.errors[-1].message}"[:300], "bad"))
-    lines += facts(
+    if job.errors and job.state != "succeeded":
+        lines.append(Span(f"{job.errors[-1].type}: {mask(job.errors[-1].message)}"[:300], "bad"))
+    return lines + facts(
         ("queue", job.queue + (f", priority {job.priority}" if job.priority else "")),
         ("attempt", f"{job.attempt} of {job.max_attempts}"),
         ("progress", progress(job.progress)),
@@ -87,8 +87,13 @@ def describe_job(job: Job, stuck: Stuck | None, *, reveal: bool) -> list[Line]:
         ("created", moment(job.created_at)),
         ("due", moment(job.run_at) if job.state == "scheduled" else None),
     )
+
+
+def describe_contents(job: Job, *, reveal: bool) -> list[Line]:
+    masked = job.masked()
+    shown = job if reveal else masked
     note = "" if masked == job else "v hides the secrets" if reveal else "v reveals the secrets"
-    lines += _document([heading("Payload"), muted(f"  {note}")], shown.payload)
+    lines = _document([heading("Payload"), muted(f"  {note}")], shown.payload)
     if job.result is not None:
         lines += _document(heading("Result"), shown.result)
     for error in reversed(shown.errors):
