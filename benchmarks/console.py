@@ -217,7 +217,7 @@ def five_consoles() -> None:
     alone, watched = [], []
     with worker():
         _drain([], 50_000)
-        for _ in range(3):
+        for _ in range(5):
             alone.append(_drain([])[0])
             with contextlib.ExitStack() as stack:
                 terminals = [

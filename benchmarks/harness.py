@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import os
 import statistics
 import subprocess
 import tempfile
@@ -15,6 +16,16 @@ from pgconsole.db.install import install
 from pgconsole.db.server import PrivateServer, forget_environment
 
 SETTINGS = {"shared_buffers": "1GB", "max_wal_size": "8GB", "max_connections": 200}
+
+
+class Skipped(Exception):
+    pass
+
+
+def public_data(name: str) -> Path:
+    if not (folder := os.environ.get("PGCONSOLE_BENCH_DATA")):
+        raise Skipped(f"set PGCONSOLE_BENCH_DATA to the folder that holds {name}")
+    return Path(folder, name)
 
 
 @contextlib.contextmanager
@@ -81,4 +92,7 @@ def run_cases(*cases: Callable[[], None]) -> None:
     if unknown := set(chosen) - set(by_name):
         parser.error(f"no case {', '.join(sorted(unknown))}; choose from {', '.join(by_name)}")
     for name in chosen:
-        by_name[name]()
+        try:
+            by_name[name]()
+        except Skipped as reason:
+            print(f"{name}: skipped; {reason}")

@@ -1,6 +1,5 @@
 """The limiter beside `limits` on Redis, and beside the plain upsert that an application would write.
 
-LIMITS_REQUESTS names a file to replay: one request a line, its client in the first column.
 LIMITS_KEYS is the number of keys behind the hot list, and LIMITS_SECONDS the length of each timing.
 """
 
@@ -19,7 +18,7 @@ import psycopg
 import uvloop
 from psycopg_pool import ConnectionPool
 
-from benchmarks.harness import alternate, milliseconds, postgres, report, run_cases
+from benchmarks.harness import alternate, milliseconds, postgres, public_data, report, run_cases
 from benchmarks.redis_server import redis_server
 from pgconsole import AsyncClient, Client
 
@@ -176,9 +175,8 @@ def hot_keys() -> None:
 
 
 def replay() -> None:
-    if not (path := os.environ.get("LIMITS_REQUESTS")):
-        print("replay: skipped; set LIMITS_REQUESTS to a file of requests")
-        return
+    """The file has one request a line, with its client in the first column."""
+    path = public_data("requests/requests.tsv")
     count = "awk 'NF {print $1}' \"$0\" | LC_ALL=C sort | uniq -c | LC_ALL=C sort -k1,1nr -k2"
     counted = subprocess.run(["sh", "-c", count, path], check=True, capture_output=True, text=True).stdout
     expected = [(key, int(hits)) for hits, key in map(str.split, counted.splitlines())][:1000]

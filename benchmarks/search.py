@@ -7,13 +7,10 @@ PGCONSOLE_BENCH_DOCUMENTS sets the size of the synthetic corpus (500,000).
 import csv
 import json
 import math
-import os
 import re
 import statistics
-import sys
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import psycopg
@@ -23,22 +20,17 @@ from benchmarks import harness
 from benchmarks.search_speed import speed
 from pgconsole import Client
 
-DATA = os.environ.get("PGCONSOLE_BENCH_DATA")
 Ranker = Callable[[str], Sequence[str]]
 
 
-def _data(name: str) -> Path:
-    if not DATA:
-        sys.exit("set PGCONSOLE_BENCH_DATA to the folder that holds cranfield/ and misspellings/")
-    return Path(DATA, name)
-
-
 def _records(name: str) -> list[dict[str, Any]]:
-    return [json.loads(line) for line in _data(name).read_text().splitlines()]
+    return [json.loads(line) for line in harness.public_data(name).read_text().splitlines()]
 
 
 def _table(name: str) -> list[list[str]]:
-    return list(csv.reader(_data(name).read_text().splitlines(), delimiter="\t", quoting=csv.QUOTE_NONE))
+    return list(
+        csv.reader(harness.public_data(name).read_text().splitlines(), delimiter="\t", quoting=csv.QUOTE_NONE)
+    )
 
 
 def _ndcg(ranked: Sequence[str], grades: Mapping[str, int]) -> float:

@@ -66,7 +66,7 @@ class JobBrowser(JobActions):
         contents = (job.payload, job.result, job.errors, reveal := self._revealed == job_id)
         if contents != self._contents[0]:
             self._contents = contents, describe_contents(job, reveal=reveal)
-        return describe_job(job, stuck) + self._contents[1]
+        return describe_job(job, stuck, reveal=reveal) + self._contents[1]
 
     @on(Table.Highlighted)
     def _follow_cursor(self) -> None:

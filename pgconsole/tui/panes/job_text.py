@@ -54,7 +54,7 @@ def progress(reported: dict[str, Any] | None) -> str | None:
     return f"{amount} {reported.get('message') or ''}".strip()
 
 
-def describe_job(job: Job, stuck: Stuck | None) -> list[Line]:
+def describe_job(job: Job, stuck: Stuck | None, *, reveal: bool) -> list[Line]:
     """The part that changes from second to second."""
     since = (
         f"due in {units.age(job.seconds)}" if job.state == "scheduled" else f"for {units.age(job.seconds)}"
@@ -72,7 +72,8 @@ def describe_job(job: Job, stuck: Stuck | None) -> list[Line]:
     if stuck:
         lines += [Span(f"Stuck: {stuck.reason}", "bad"), Span(stuck.remedy, "warn")]
     if job.errors and job.state != "succeeded":
-        lines.append(Span(f"{job.errors[-1].type}: {mask(job.errors[-1].message)}"[:300], "bad"))
+        error = f"{job.errors[-1].type}: {job.errors[-1].message}"
+        lines.append(Span((error if reveal else mask(error))[:300], "bad"))
     return lines + facts(
         ("queue", job.queue + (f", priority {job.priority}" if job.priority else "")),
         ("attempt", f"{job.attempt} of {job.max_attempts}"),
