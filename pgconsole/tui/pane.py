@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 T = TypeVar("T")
 AnyPane = TypeVar("AnyPane", bound="Pane")
+_LONGEST_USUAL_REST = 3.0
 
 
 def flow(
@@ -128,8 +129,9 @@ class Pane(Vertical):
             except (Error, psycopg.Error) as error:
                 self.say(explain(error), "bad")
             self.loaded, self.loading_since = True, None
-            # A slow query is not allowed to keep the database busy.
-            await asyncio.sleep(max(self.REFRESH_SECONDS, 4 * (time.monotonic() - started)))
+            # The busier the database, the less it is asked: a thirtieth of the time, or a fifth for slow queries.
+            took = time.monotonic() - started
+            await asyncio.sleep(max(self.REFRESH_SECONDS, min(30 * took, _LONGEST_USUAL_REST), 4 * took))
 
     @contextlib.contextmanager
     def filling(self, *panels: Panel) -> Iterator[None]:
