@@ -16,6 +16,7 @@ from pgconsole.db.install import install
 from pgconsole.db.server import PrivateServer, forget_environment
 
 SETTINGS = {"shared_buffers": "1GB", "max_wal_size": "8GB", "max_connections": 200}
+_DATA = os.environ.get("PGCONSOLE_BENCH_DATA")  # Starting a server clears such variables.
 
 
 class Skipped(Exception):
@@ -23,9 +24,9 @@ class Skipped(Exception):
 
 
 def public_data(name: str) -> Path:
-    if not (folder := os.environ.get("PGCONSOLE_BENCH_DATA")):
+    if not _DATA:
         raise Skipped(f"set PGCONSOLE_BENCH_DATA to the folder that holds {name}")
-    return Path(folder, name)
+    return Path(_DATA, name)
 
 
 @contextlib.contextmanager
