@@ -17,6 +17,7 @@ from pgconsole.errors import (
 if TYPE_CHECKING:
     from pgconsole.client import AsyncClient, Client
     from pgconsole.jobs.context import Fail, Snooze, current_job
+    from pgconsole.jobs.filter import JobFilter
 
 __all__ = [
     "AsyncClient",
@@ -24,6 +25,7 @@ __all__ = [
     "Error",
     "Fail",
     "InvalidInput",
+    "JobFilter",
     "NotFound",
     "PermissionDenied",
     "ReadOnly",
@@ -39,6 +41,7 @@ _HOMES = {
     "AsyncClient": "client",
     "Client": "client",
     "Fail": "jobs.context",
+    "JobFilter": "jobs.filter",
     "Snooze": "jobs.context",
     "current_job": "jobs.context",
 }

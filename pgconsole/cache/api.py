@@ -21,13 +21,12 @@ from pgconsole.cache.statements import READ_ONE, READ_ONE_PREPARED, Absent, Stor
 from pgconsole.db.api import R, action, operation
 from pgconsole.db.async_runner import AsyncRunner
 from pgconsole.db.link import Encoded
-from pgconsole.db.work import Merged, Row, Statement, Steps, Work
+from pgconsole.db.work import Committed, Merged, Progress, Row, Statement, Steps, Work
 from pgconsole.errors import InvalidInput, NotFound
 from pgconsole.units import Duration
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Progress = Callable[[int, int | None], bool]
 
 _LARGEST_MERGED_VALUE = 64 * 1024
 _DELETE_BATCH = 10_000
@@ -276,6 +275,7 @@ def _delete_in_batches(prefix: str, conn: object, progress: Progress | None) -> 
     total, after = 0, ""
     while True:
         [(deleted, after)] = yield Statement(_DELETE_PREFIX, (prefix, _DELETE_BATCH, after), list, conn)
+        yield Committed(deleted)
         total += int(deleted)
         if (progress and not progress(total, None)) or after is None:
             return total

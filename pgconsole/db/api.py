@@ -2,22 +2,18 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
-from pgconsole import printable
 from pgconsole.db.async_runner import AsyncRunner
+from pgconsole.db.recording import recorded
 from pgconsole.db.runner import Runner
-from pgconsole.db.values import to_json
-from pgconsole.db.work import Statement, Steps, Work, nothing
+from pgconsole.db.work import Steps, Work
 
 P = ParamSpec("P")
 T = TypeVar("T")
 R = TypeVar("R", bound=Runner | AsyncRunner)
 """Which client an API belongs to. It decides whether the operations are awaited."""
-
-# Arguments that carry users' data, or mean nothing to a reader of the audit log.
-_UNRECORDED = frozenset({"self", "conn", "payload", "payloads", "value", "values", "documents", "progress"})
 
 
 class Api(Generic[R]):
@@ -75,21 +71,9 @@ class _Action(operation[P, T]):
         return self._recorded if api.runner.database.actor else self.work
 
     def _recorded(self, api: Api[Any], /, *args: P.args, **kwargs: P.kwargs) -> Steps[T]:
-        result = yield from self.work(api, *args, **kwargs)
+        work = self.work(api, *args, **kwargs)
         arguments = inspect.signature(self.work).bind(api, *args, **kwargs).arguments
-        yield Statement(
-            "SELECT pgconsole.record_action($1::text, $2::text, $3::jsonb, $4::bigint)",
-            (api.runner.database.actor, self._action, _summary(arguments), int(self._count(result))),
-            nothing,
-        )
-        return result
-
-
-def _summary(arguments: Mapping[str, object]) -> str:
-    shown = {
-        name: value for name, value in arguments.items() if name not in _UNRECORDED and value is not None
-    }
-    return to_json({name: printable.line(value, 300) for name, value in shown.items()}, "arguments")
+        return recorded(work, api.runner.database.actor, self._action, arguments, self._count)
 
 
 def action(

@@ -12,7 +12,7 @@ from pgconsole.db.link import Link
 from pgconsole.db.merge import Merger
 from pgconsole.db.pool import Pool
 from pgconsole.db.runner import LONGEST_WAIT_FOR_CONNECTION, all_busy
-from pgconsole.db.work import Call, Merged, Pause, Session, Statement, Steps, Work
+from pgconsole.db.work import Call, Committed, Merged, Pause, Session, Statement, Steps, Work
 from pgconsole.errors import InvalidInput, Timeout
 
 T = TypeVar("T")
@@ -61,7 +61,7 @@ class AsyncRunner:
                 result = await result
         elif isinstance(work, Session):
             result = await self._run_session(work)
-        else:
+        elif not isinstance(work, Committed):
             result = await self._run_steps(iter(work), link)
         return result  # type: ignore[no-any-return]
 

@@ -11,7 +11,7 @@ from pgconsole.db.borrowed import run_borrowed
 from pgconsole.db.housekeeper import Housekeeper
 from pgconsole.db.link import Link
 from pgconsole.db.pool import Pool
-from pgconsole.db.work import Call, Merged, Pause, Session, Statement, Work, drive
+from pgconsole.db.work import Call, Committed, Merged, Pause, Session, Statement, Work, drive
 from pgconsole.errors import Unavailable
 
 T = TypeVar("T")
@@ -55,7 +55,7 @@ class Runner:
             result = work.function()
         elif isinstance(work, Session):
             result = self._run_session(work)
-        else:
+        elif not isinstance(work, Committed):
             result = drive(iter(work), lambda step: self.run(step, link))
         return result  # type: ignore[no-any-return]
 

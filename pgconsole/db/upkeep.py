@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from pgconsole.db.work import Row, Statement, Steps, column, each
+from pgconsole.db.work import Committed, Row, Statement, Steps, column, each
 
 _SWEEP = "SELECT action, count, more FROM pgconsole.sweep($1::text, $2::boolean)"
 
@@ -32,6 +32,7 @@ def sweep() -> Steps[dict[str, int]]:
         more = True
         while more:
             rows = yield from _batch(part, if_due=False)
+            yield Committed(sum(count for _, count, _ in rows))
             counts.update({action: count for action, count, _ in rows})
             more = any(row[2] for row in rows)
     return dict(counts)

@@ -10,6 +10,8 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 T = TypeVar("T")
 Row: TypeAlias = tuple[Any, ...]
+Progress: TypeAlias = Callable[[int, int | None], bool]
+"""Told after each batch how many are done, of how many. It returns False to stop."""
 
 
 class Step(Generic[T]):
@@ -55,6 +57,13 @@ class Merged(Step[T]):
 @dataclass(slots=True)
 class Pause(Step[None]):
     seconds: float
+
+
+@dataclass(slots=True)
+class Committed(Step[None]):
+    """A batch has changed this many things, which stay changed if the rest fails. Only the audit log heeds it."""
+
+    count: int
 
 
 @dataclass(slots=True)

@@ -23,12 +23,14 @@ class AuditEntry:
     action: str
     arguments: dict[str, Any]
     count: int
+    finished: bool
+    """False while it runs, and if it died midway. Its last batch may then be missing from `count`."""
 
     @property
     def detail(self) -> str:
         """The arguments on one line, starting with what was acted on."""
         names = sorted(self.arguments.keys() - {"seen_at"}, key=lambda name: (name not in _SUBJECTS, name))
-        return " ".join(
+        return ("" if self.finished else "(unfinished) ") + " ".join(
             f"{name}={self.arguments[name]}" for name in names if self.arguments[name] not in ("", "False")
         )
 
@@ -42,7 +44,7 @@ def read_audit(
         """SELECT id, at, actor, role, action,
                   CASE WHEN jsonb_typeof(arguments) = 'object' THEN arguments
                        ELSE jsonb_build_object('with', arguments) END,
-                  count
+                  count, finished
            FROM pgconsole.audit_log
            WHERE ($2::float8 IS NULL OR at >= now() - $2::float8 * interval '1 second')
              AND ($3::bigint IS NULL OR id < $3::bigint)

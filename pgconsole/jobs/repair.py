@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from pgconsole.db.api import Api, R, action
-from pgconsole.db.work import Pause, Statement, Steps, scalar
+from pgconsole.db.work import Committed, Pause, Progress, Statement, Steps, scalar
 from pgconsole.errors import InvalidInput
 from pgconsole.jobs.enqueue import encode_payload
 from pgconsole.jobs.filter import JobFilter
 from pgconsole.units import Duration, to_seconds
 
 Selection: TypeAlias = int | Iterable[int] | JobFilter
-Progress: TypeAlias = Callable[[int, int | None], bool]
 _Batch: TypeAlias = tuple[str, int]
 """An array literal of ids, which is a tenth the size of a list, and its length."""
 
@@ -171,9 +170,11 @@ def _in_batches(
     while batches and carry_on:
         for ids, size in batches:
             total = max(matches.total, done + size)
-            tally += yield from _one_batch(
+            outcomes = yield from _one_batch(
                 sql, ids, (matches.filter.to_json(), *arguments(done / total, size / total))
             )
+            yield Committed(outcomes[verb] + outcomes["asked to stop"])
+            tally += outcomes
             done += size
             if progress and progress(done, total) is False:
                 carry_on = False

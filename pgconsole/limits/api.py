@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from pgconsole.db.api import Api, R, action, operation
 from pgconsole.db.async_runner import AsyncRunner
-from pgconsole.db.work import Statement, Steps, Work, each, one, scalar
+from pgconsole.db.work import Committed, Statement, Steps, Work, each, one, scalar
 from pgconsole.errors import InvalidInput
 from pgconsole.limits.limit import encode_name, limit_of
 from pgconsole.limits.rates import Rate, to_rate
@@ -187,6 +187,7 @@ def reset_in_batches(target: str | None, policy: str | None, policy_prefix: str 
     total, after = 0, ""
     while after is not None:
         after, count = yield Statement(sql, (target, policy, policy_prefix, after), lambda rows: rows[0])
+        yield Committed(count)
         total += count
     return total
 

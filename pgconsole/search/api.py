@@ -10,11 +10,10 @@ import msgspec
 
 from pgconsole.db.api import Api, R, action, operation
 from pgconsole.db.values import to_json
-from pgconsole.db.work import Row, Statement, Steps, each, nothing, scalar
+from pgconsole.db.work import Committed, Progress, Row, Statement, Steps, each, nothing, scalar
 from pgconsole.errors import Error, InvalidInput, NotFound, Timeout
 from pgconsole.plans.reading import read_plan
 from pgconsole.search import loading
-from pgconsole.search.loading import Progress
 from pgconsole.search.results import Explained, Index, Part, Results, Sample, Why
 from pgconsole.units import Duration, to_seconds
 
@@ -146,6 +145,7 @@ class Search(Api[R]):
         arguments = (index, table, _weights(fields), key, _names(filters), language)
         if not (yield from loading.patiently(Statement(_ATTACH, arguments, bool))):
             raise NotFound(f"there is no table {table!r}; write it as in SQL, with its schema if need be")
+        yield Committed(0)
         return (yield from loading.backfill(index, progress))
 
     @action("rebuild index", count=int)
@@ -165,6 +165,7 @@ class Search(Api[R]):
         sql = "SELECT pgconsole.search_rebuild($1::text, $2::text, $3::jsonb, $4::text[])"
         arguments = (index, language, _weights(fields), _names(filters))
         yield from loading.patiently(Statement(sql, arguments, nothing))
+        yield Committed(0)
         return (yield from loading.backfill(index, progress))
 
     @action("detach index")

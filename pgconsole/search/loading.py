@@ -2,16 +2,15 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator
-from typing import TypeAlias, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 from pgconsole.db.values import to_json
-from pgconsole.db.work import Pause, Statement, Steps, nothing, one, scalar, transaction
+from pgconsole.db.work import Committed, Pause, Progress, Statement, Steps, nothing, one, scalar, transaction
 from pgconsole.errors import InvalidInput, Timeout
 from pgconsole.search.results import BadDocument
 
 T = TypeVar("T")
-Progress: TypeAlias = Callable[[int, int | None], bool]
 
 BATCH_DOCUMENTS = 5000
 """A refused document is among the last `BATCH_DOCUMENTS + 1` that `add` has read."""
@@ -103,6 +102,7 @@ def backfill(index: str, progress: Progress | None) -> Steps[int]:
     more = True
     while more:
         indexed, total, more = yield from patiently(Statement(_BACKFILL, (index,), one(lambda *row: row)))
+        yield Committed(indexed)
         done += indexed
         if progress and progress(done, (total and max(total, done)) if more else done) is False and more:
             return done

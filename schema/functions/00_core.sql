@@ -43,10 +43,18 @@ BEGIN
     RETURN value;
 END $$;
 
-CREATE OR REPLACE FUNCTION pgconsole.record_action(actor text, action text, arguments jsonb, count bigint)
-RETURNS void LANGUAGE sql AS $$
-    INSERT INTO pgconsole.audit_log (actor, action, arguments, count) VALUES ($1, $2, $3, $4)
-$$;
+-- Adds an entry and returns its id. Given the id of the caller's own unfinished entry, updates that one.
+CREATE OR REPLACE FUNCTION pgconsole.record_action(
+    actor text, action text, arguments jsonb, count bigint, finished boolean, INOUT entry bigint
+) LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    UPDATE pgconsole.audit_log a SET count = record_action.count, finished = record_action.finished
+    WHERE a.id = entry AND NOT a.finished AND a.role = session_user;
+    IF NOT FOUND THEN
+        INSERT INTO pgconsole.audit_log (actor, action, arguments, count, finished)
+        VALUES (actor, action, arguments, count, finished) RETURNING id INTO entry;
+    END IF;
+END $$;
 
 -- One batch of every part, or of the named one. `more` asks for another call.
 -- With if_due, it passes over a part that was swept lately or is being swept now, so that any number of

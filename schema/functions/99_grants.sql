@@ -12,9 +12,7 @@ LANGUAGE sql IMMUTABLE AS $$
         ('{stack_requests}', 'SELECT', 'SELECT, UPDATE', 'INSERT, DELETE'),
         ('{queues, paused_tasks}', 'SELECT', 'SELECT', 'INSERT, UPDATE, DELETE'),
         ('{settings}', 'SELECT', 'SELECT', 'UPDATE (value)'),
-        -- Nobody chooses an entry's time or role, or changes an entry.
-        ('{audit_log}', 'SELECT', 'INSERT (actor, action, arguments, count)', NULL),
-        ('{role_grants}', 'SELECT', NULL, NULL),
+        ('{audit_log, role_grants}', 'SELECT', NULL, NULL),
         ('{schema_version, sweep_parts, health_watch, health_samples,
            all_jobs, job_ledger, job_ledger_horizon, job_totals, job_events, job_failures, job_history, job_history_steps,
            job_lanes, job_counts, task_run_times, queue_trends, served_lanes, worker_presence, worker_overview,
@@ -34,7 +32,7 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT pg_catalog.unnest(names::text[]), levels::text[] FROM (VALUES
         ('{search_list, search_page, search_record, search_sample, search_why}', '{viewer, app, operator}'),
         ('{sweep, search_create, search_attach, search_add, search_remove, search_backfill, search_rebuild, search_tidy,
-           search_finish, search_drop, search_detach}', '{app, operator}'),
+           search_finish, search_drop, search_detach, record_action}', '{app, operator}'),
         ('{recount_jobs}', '{operator}')
     ) groups (names, levels)
 $$;

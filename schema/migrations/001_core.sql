@@ -29,5 +29,7 @@ CREATE TABLE pgconsole.audit_log (
     role text NOT NULL DEFAULT session_user,
     action text NOT NULL,
     arguments jsonb NOT NULL,
-    count bigint NOT NULL
+    count bigint NOT NULL,
+    -- False while a batched action runs, and for good if it died midway.
+    finished boolean NOT NULL DEFAULT true
 );

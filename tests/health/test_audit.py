@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from pgconsole import Client, InvalidInput
+from pgconsole import Client, InvalidInput, JobFilter
+from pgconsole.jobs.repair import BATCH_SIZE
 
 
 def test_actions_are_listed_newest_first_and_filtered_by_words(dsn, pg, cli):
@@ -24,6 +25,24 @@ def test_actions_are_listed_newest_first_and_filtered_by_words(dsn, pg, cli):
     assert [entry["id"] for entry in json.loads(cli("audit", "--json").stdout)] == [3, 2, 1]
     with pytest.raises(InvalidInput, match="limit"):
         pg.health.audit(limit=0)
+
+
+def test_a_bulk_action_that_dies_midway_is_recorded_as_unfinished(dsn, pg, cli):
+    def die_in_the_second_batch(done, total):
+        if done > BATCH_SIZE:
+            raise KeyboardInterrupt
+
+    pg.jobs.enqueue_many("work", [{}] * (4 * BATCH_SIZE))
+    with Client(dsn, sweep=False, actor="ada") as ada:
+        with pytest.raises(KeyboardInterrupt):
+            ada.jobs.delete(JobFilter(state="ready"), progress=die_in_the_second_batch)
+        ada.jobs.cancel(JobFilter(state="ready"))
+
+    assert [(entry.action, entry.count, entry.finished) for entry in pg.health.audit()] == [
+        ("cancel jobs", 2 * BATCH_SIZE, True),
+        ("delete jobs", 2 * BATCH_SIZE, False),
+    ]
+    assert "(unfinished) jobs=state:ready" in cli("audit", "delete").stdout
 
 
 def test_the_sweep_prunes_what_is_older_than_the_setting(pg, conn):

@@ -197,6 +197,8 @@ def test_an_operator_does_everything_but_rewrite_the_audit_log_or_grant(as_role)
     ):
         with pytest.raises(psycopg.errors.InsufficientPrivilege):
             execute(dsn, statement)
+    execute(dsn, f"SELECT pgconsole.record_action('x', 'x', '{{}}', 99, true, {latest.id})")
+    assert latest in operator.health.audit()
 
 
 def test_an_app_runs_tasks_of_every_outcome(as_role, pg):

@@ -61,7 +61,10 @@ class Audit(Pane):
                 ("when", f"{moment(entry.at)} UTC"),
                 ("who", entry.actor),
                 ("logged in as", entry.role),
-                ("changed", f"{entry.count:,}"),
+                (
+                    "changed",
+                    f"{entry.count:,}" if entry.finished else f"at least {entry.count:,}; unfinished",
+                ),
                 *((name, str(value)) for name, value in entry.arguments.items()),
             )
             await self.ask(Page(entry.action, lines))

@@ -10,9 +10,10 @@ from textual.binding import Binding
 from pgconsole import units
 from pgconsole.db.upkeep import describe_sweep
 from pgconsole.db.values import from_json, pretty_json
+from pgconsole.db.work import Progress
 from pgconsole.errors import Error, InvalidInput
 from pgconsole.jobs.filter import JobFilter
-from pgconsole.jobs.repair import BATCH_SIZE, Outcome, Progress
+from pgconsole.jobs.repair import BATCH_SIZE, Outcome
 from pgconsole.jobs.secrets import MASK, mask
 from pgconsole.tui.dialogs import Field, Form, Page, Values
 from pgconsole.tui.pane import Pane, flow
