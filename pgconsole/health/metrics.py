@@ -84,7 +84,7 @@ def _job_times(api: Api[Any]) -> Steps[list[Metric]]:
 
 
 def _workers(api: Api[Any]) -> Steps[list[Metric]]:
-    states = Counter({"running": 0, "lost": 0})
+    states = Counter({"live": 0, "lost": 0})
     states.update(worker.state for worker in (yield from Workers.list.work(api)))
     return [_gauge("workers", "Workers in each state.", (({"state": s}, n) for s, n in states.items()))]
 

@@ -27,7 +27,7 @@ class Worker:
     returns_in_seconds: float | None
     """For a lost worker that holds jobs, the time left on its lease."""
     state: str
-    """`running`, `draining`, `restarting` or `lost`."""
+    """`live`, `draining`, `restarting` or `lost`."""
     started: datetime
     uptime_seconds: float
     rescued: bool

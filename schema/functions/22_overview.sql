@@ -235,6 +235,7 @@ SELECT w.id, w.host, w.pid, w.label, w.queues, w.tasks, w.concurrency, coalesce(
         WHEN w.lost THEN 'lost'
         WHEN w.command = 'restart' THEN 'restarting'
         WHEN w.command = 'drain' THEN 'draining'
+        WHEN w.state = 'running' THEN 'live'
         ELSE w.state
     END AS state,
     w.started_at, pgconsole.seconds_between(w.started_at, statement_timestamp()) AS uptime_seconds, w.state = 'lost' AS rescued

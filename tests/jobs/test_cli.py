@@ -101,7 +101,7 @@ def test_workers_are_named_by_id_label_or_host(cli, pg, conn):
     assert "Drain 2 workers?" in cli("workers", "drain", "box", status=1).stderr
     assert cli("workers", "restart", "box:2").stdout == "asked box:2 to restart\n"
     assert [line.split()[2] for line in cli("workers", "list").stdout.splitlines()[1:]] == [
-        "running",
+        "live",
         "restarting",
     ]
 

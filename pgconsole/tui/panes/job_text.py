@@ -30,6 +30,7 @@ _LEADING_FOLDERS = re.compile(r'File "(?:/[^/"\n]+)+?(?=(?:/[^/"\n]+){3}")')
 TONES: dict[str, Tone] = {
     "succeeded": "good",
     "joined": "good",
+    "live": "good",
     "running": "accent",
     "retried": "accent",
     "retrying": "warn",
@@ -160,7 +161,3 @@ def queues_of(worker: Worker) -> str:
 
 def busy(worker: Worker) -> Line:
     return [figure(str(worker.busy)), muted(f"/{worker.concurrency}")]
-
-
-def worker_state(worker: Worker) -> Span:
-    return Span("live", "good") if worker.state == "running" else state(worker.state)

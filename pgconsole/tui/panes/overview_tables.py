@@ -6,7 +6,7 @@ from pgconsole.health.problem import Problem
 from pgconsole.jobs.workers import Worker
 from pgconsole.limits.records import HotKey
 from pgconsole.tui.feed import Entry
-from pgconsole.tui.panes.job_text import TONES, busy, queues_of, state, worker_state
+from pgconsole.tui.panes.job_text import TONES, busy, queues_of, state
 from pgconsole.tui.table import Column
 from pgconsole.tui.text import Line, Span, clock, figure, hints, muted, sparkline, strong
 
@@ -66,7 +66,7 @@ CACHE_COLUMNS: list[Column[NamespaceStats]] = [
 ]
 WORKER_COLUMNS: list[Column[Worker]] = [
     Column("worker", lambda w: w.label, widest=22),
-    Column("state", worker_state),
+    Column("state", lambda worker: state(worker.state)),
     Column("busy", busy, right=True),
     Column("queues", lambda w: muted(queues_of(w)), grow=True),
 ]

@@ -13,7 +13,7 @@ from pgconsole.jobs.records import JobRow
 from pgconsole.jobs.workers import Worker
 from pgconsole.tui.pane import Pane, flow
 from pgconsole.tui.panes.job_actions import CANCEL, STACK, SWEEP, JobActions
-from pgconsole.tui.panes.job_text import busy, progress, queues_of, worker_state
+from pgconsole.tui.panes.job_text import busy, progress, queues_of, state
 from pgconsole.tui.panes.queues import QueueList
 from pgconsole.tui.panes.schedules import ScheduleList
 from pgconsole.tui.table import Column, Table
@@ -22,7 +22,7 @@ from pgconsole.tui.text import Span, muted, strong
 _WORKER_COLUMNS: list[Column[Worker]] = [
     Column("host", lambda w: strong(w.host), widest=28),
     Column("pid", lambda w: str(w.pid), right=True),
-    Column("state", worker_state),
+    Column("state", lambda worker: state(worker.state)),
     Column("busy", busy, right=True),
     Column(
         "heartbeat",
