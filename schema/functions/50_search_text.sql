@@ -116,9 +116,10 @@ BEGIN
         room := allowance;
         BEGIN
             -- Each turn copies the vector, so fields past the 200th are read as one for each weight.
+            -- WITH ORDINALITY would keep search_texts from being inlined, and slow a load by a quarter.
             FOR part IN
                 SELECT weight, string_agg(content, ' ' ORDER BY n) AS content
-                FROM pgconsole.search_texts(idx.fields, document) WITH ORDINALITY t (field, weight, content, n)
+                FROM (SELECT *, row_number() OVER () AS n FROM pgconsole.search_texts(idx.fields, document)) t
                 GROUP BY least(n, 201), weight ORDER BY least(n, 201), weight DESC
             LOOP
                 folded := pgconsole.search_fold(left(part.content, greatest(room, 0)));

@@ -441,3 +441,9 @@ def test_a_database_that_is_not_utf8(server):
         install(conn)
         pg.search.add("posts", [{"id": 1, "text": "Un CAFÉ noir"}], create=True)
         assert [hit.spans for hit in pg.search.query("posts", "cafe").hits] == [[(3, 7)]]
+
+
+def test_every_field_of_a_wide_document_is_searched(pg):
+    pg.search.add("posts", [{"id": "1", **{f"f{n:03}": f"word{n}" for n in range(500)}}], create=True)
+    assert [found(pg, f"word{n}") for n in (0, 199, 200, 499)] == [["1"]] * 4
+    assert found(pg, '"word0 word1"') == []
