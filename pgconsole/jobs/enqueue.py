@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from pgconsole.jobs.tasks import Task
 
 LARGEST_PAYLOAD = 4 * 2**20
-_LARGEST_BATCH = 32 * 2**20  # PostgreSQL may need thirty times as much to parse it.
+_LARGEST_BATCH = 32 * 2**20
+# However short they are, PostgreSQL needs about 800 bytes to parse each payload and 130 for each value.
+_MOST_JOBS, _MOST_VALUES = 1_000_000, 3_000_000
 _OPTIONS = """$3::text, $4::integer, pg_catalog.make_interval(secs => $5::float8), $6::timestamptz, $7::integer,
     pg_catalog.make_interval(secs => $8::float8)"""
 _ENQUEUE = f"SELECT pgconsole.enqueue($1::text, $2::jsonb, {_OPTIONS}, $9::text)"
@@ -54,6 +56,15 @@ _OPTION_NAMES = JobOptions.__optional_keys__
 def encode_payload(payload: object) -> str:
     """JSON text for a job's payload. The database checks its shape."""
     return within(LARGEST_PAYLOAD, to_json({} if payload is None else payload, "the payload"), "the payload")
+
+
+def _encode_batch(payloads: list[Mapping[str, Any]]) -> str:
+    batch = within(_LARGEST_BATCH, to_json(payloads, "a payload"), "this batch of payloads")
+    if len(payloads) > _MOST_JOBS or batch.count(",") >= _MOST_VALUES:
+        raise InvalidInput(
+            f"one call takes up to {_MOST_JOBS:,} jobs and {_MOST_VALUES:,} JSON values; send them in parts"
+        )
+    return batch
 
 
 def within(limit: int, text: str, name: str) -> str:
@@ -99,7 +110,7 @@ class Enqueueing(Api[R]):
         """Add a job for each payload, all or none, and return their ids in the same order."""
         if isinstance(payloads, Mapping | str) or isinstance(unique_keys, str):
             raise InvalidInput("enqueue_many takes a list of payloads, and a list of unique_keys if any")
-        batch = within(_LARGEST_BATCH, to_json(list(payloads), "a payload"), "this batch of payloads")
+        batch = _encode_batch(list(payloads))
         keys = None if unique_keys is None else list(unique_keys)
         return Statement(
             _ENQUEUE_MANY, (task, batch, *self._settle(task, options), keys), scalar, options.get("conn")

@@ -81,6 +81,13 @@ def nested(depth):
     return value
 
 
+def test_a_batch_that_would_exhaust_the_server_is_refused_unsent(pg):
+    for payloads in ([{"a": [1] * 10_000}] * 301, [{}] * 1_000_001):
+        with pytest.raises(InvalidInput, match="1,000,000 jobs and 3,000,000 JSON values"):
+            pg.jobs.enqueue_many("work", payloads)
+    assert pg.jobs.list() == []
+
+
 def test_bad_input_is_named_and_changes_nothing(pg, sql):
     for arguments, cause in [
         ({"payload": [1]}, "must be a JSON object, not array"),
