@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from pgconsole import printable
 from pgconsole.db.values import to_json
-from pgconsole.db.work import Committed, Statement, Steps, Work, scalar
+from pgconsole.db.work import Committed, Statement, Step, Steps, Work, scalar, substituted
 
 T = TypeVar("T")
 
@@ -25,27 +25,19 @@ def recorded(
         if name not in _UNRECORDED and value is not None
     }
     entry: int | None = None
+    so_far = 0
 
     def record(changed: int, *, finished: bool) -> Statement[int]:
         params = (actor, action, to_json(shown, "arguments"), int(changed), finished, entry)
         return Statement(_RECORD, params, scalar)
 
-    steps, so_far = iter(work), 0
-    try:
-        step = next(steps)
-        while True:
-            answer: Any = None
-            try:
-                if isinstance(step, Committed):
-                    so_far += step.count
-                    entry = yield from record(so_far, finished=False)
-                else:
-                    answer = yield step
-            except BaseException as error:
-                step = steps.throw(error)
-            else:
-                step = steps.send(answer)
-    except StopIteration as finished:
-        result: T = finished.value
+    def noted(step: Step[Any]) -> Steps[Any]:
+        nonlocal entry, so_far
+        if isinstance(step, Committed):
+            so_far += step.count
+            entry = yield from record(so_far, finished=False)
+        return (yield step)
+
+    result = yield from substituted(work, noted)
     yield record(count(result), finished=True)
     return result

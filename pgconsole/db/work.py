@@ -92,6 +92,22 @@ def transaction(work: Work[T]) -> Session[T]:
     return Session(steps())
 
 
+def substituted(work: Work[T], substitute: Callable[[Step[Any]], Work[Any]]) -> Steps[T]:
+    """The same work, with `substitute(step)` done in place of each of its steps."""
+    steps = iter(work)
+    try:
+        step = next(steps)
+        while True:
+            try:
+                result = yield from substitute(step)
+            except BaseException as error:
+                step = steps.throw(error)
+            else:
+                step = steps.send(result)
+    except StopIteration as finished:
+        return finished.value  # type: ignore[no-any-return]
+
+
 def drive(steps: Steps[T], run: Callable[[Step[Any]], Any]) -> T:
     """Take a generator to its end, with `run` doing each step."""
     try:

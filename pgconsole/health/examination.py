@@ -8,7 +8,7 @@ import psycopg
 
 from pgconsole.db.api import Api
 from pgconsole.db.failures import explain
-from pgconsole.db.work import Statement, Steps, Work, one
+from pgconsole.db.work import Statement, Step, Steps, Work, one, substituted
 from pgconsole.errors import Error, SchemaError, Timeout, Unavailable
 from pgconsole.health.problem import Diagnosis, Problem, Skipped, worst_first
 
@@ -74,20 +74,13 @@ class Check:
 
 def impatient(work: Work[T]) -> Steps[T]:
     """The same work, giving up soon on a lock: whoever diagnoses a pile-up must not join it."""
-    steps = iter(work)
-    try:
-        step = next(steps)
-        while True:
-            if isinstance(step, Statement):
-                step = replace(step, settings=_IMPATIENT | dict(step.settings or {}))
-            try:
-                result = yield step
-            except Exception as error:
-                step = steps.throw(error)
-            else:
-                step = steps.send(result)
-    except StopIteration as finished:
-        return finished.value  # type: ignore[no-any-return]
+
+    def hurried(step: Step[Any]) -> Step[Any]:
+        if isinstance(step, Statement):
+            return replace(step, settings=_IMPATIENT | dict(step.settings or {}))
+        return step
+
+    return substituted(work, hurried)
 
 
 def examine(api: Api[Any], checks: Sequence[Check]) -> Steps[Diagnosis]:

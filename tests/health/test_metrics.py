@@ -10,6 +10,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from pgconsole import NotFound
+from pgconsole.health import headroom
 from tests.support import eventually, execute
 
 
@@ -96,6 +97,25 @@ def test_a_primitive_that_does_most_of_the_writing_is_a_sign(pg, conn):
     assert re.match(
         r"it writes .*k rows a second, 100% of all writes; .* Redis", shares(pg)["limiter"].signs[0]
     )
+
+
+def test_a_primitive_that_outgrows_the_buffers_and_the_database_is_a_sign(pg, conn, monkeypatch):
+    monkeypatch.setattr(headroom, "_LARGE_BYTES", 80 * 2**20)
+    conn.execute("ALTER TABLE pgconsole.limit_history SET (fillfactor = 10)")
+    conn.execute(
+        "INSERT INTO pgconsole.limit_history SELECT to_timestamp(n), 0, 0 FROM generate_series(1, 250000) n"
+    )
+    conn.execute("SELECT pg_stat_force_next_flush()")
+    eventually(lambda: shares(pg)["limiter"].writes >= 250_000)
+    conn.execute("DELETE FROM pgconsole.health_samples")
+    conn.execute("SELECT pgconsole.sweep_headroom()")
+    for _ in range(3):
+        conn.execute("SELECT sum(hits) FROM pgconsole.limit_history")
+    conn.execute("SELECT pg_stat_force_next_flush()")
+    conn.execute("UPDATE pgconsole.health_samples SET at = now() - interval '10 seconds'")
+    buffers, size = shares(pg)["limiter"].signs
+    assert buffers.startswith("it has outgrown shared buffers")
+    assert re.match(r"it takes \d+ MB, \d+% of the database", size)
 
 
 def test_the_costliest_statements_where_pg_stat_statements_is_on(pg, conn, superuser_dsn, cli):

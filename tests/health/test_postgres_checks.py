@@ -1,9 +1,11 @@
 import json
+import re
 
 import psycopg
 import pytest
 
 from pgconsole import Client, InvalidInput, NotFound, PermissionDenied
+from pgconsole.health import session_checks
 from tests.health.standby import Standby
 from tests.support import eventually, execute
 
@@ -155,6 +157,31 @@ def test_a_session_limit_that_is_nearly_reached(pg, conn, database, sessions):
     conn.execute(f"ALTER DATABASE {database} CONNECTION LIMIT 31")
     worst = found(pg, "connections")[0]
     assert worst.severity == "problem" and worst.summary.endswith(f"for database {database}")
+
+
+def test_a_role_that_nears_its_own_limit(pg, superuser_dsn, sessions, new_role):
+    role, its_dsn = new_role("capped")
+    execute(superuser_dsn, f"ALTER ROLE {role} CONNECTION LIMIT 5")
+    for _ in range(3):
+        sessions.open(dsn=its_dsn)
+    assert found(pg, "connections") == []
+    sessions.open(dsn=its_dsn)
+    (problem,) = found(pg, "connections")
+    assert problem.summary == f"4 of 5 connections are in use for role {role}"
+
+
+def test_a_slot_that_nobody_reads_keeps_wal(pg, superuser_dsn, monkeypatch):
+    monkeypatch.setattr(session_checks, "_MOST_WAL_KEPT", 40 * 2**20)
+    execute(superuser_dsn, "CHECKPOINT")
+    execute(superuser_dsn, "SELECT pg_create_physical_replication_slot('forgotten', true)")
+    try:
+        assert found(pg, "replication slots") == []
+        for _ in range(4):
+            execute(superuser_dsn, "SELECT pg_logical_emit_message(false, 'fill', ''), pg_switch_wal()")
+        (problem,) = found(pg, "replication slots")
+        assert re.fullmatch(r"inactive replication slot forgotten keeps [\d.]+ MB of WAL", problem.summary)
+    finally:
+        execute(superuser_dsn, "SELECT pg_drop_replication_slot('forgotten')")
 
 
 def test_a_listener_inside_a_transaction_fills_the_notify_queue(pg, conn, sessions):
