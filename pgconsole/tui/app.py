@@ -185,7 +185,9 @@ class Console(App[None]):
         """
         if isinstance(event, events.Key) and not event.is_forwarded:
             bound = self.screen.active_bindings.get(event.key)
-            if bound and bound.enabled:
+            # Textual keeps a binding for "slash" active inside a text box.
+            typed = self.focused and self.focused.check_consume_key(event.key, event.character)
+            if bound and bound.enabled and not typed:
                 await self._finish_typing()
                 if await self.run_action(bound.binding.action, bound.node):
                     return

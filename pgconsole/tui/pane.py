@@ -13,7 +13,7 @@ from textual import on, work
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
-from textual.widgets import Input, Label
+from textual.widgets import Input, Label, TextArea
 
 from pgconsole import printable, units
 from pgconsole.client import AsyncClient
@@ -148,6 +148,8 @@ class Pane(Vertical):
             panel.show_problem(problem)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action in ("filter", "edit") and isinstance(self.screen.focused, Input | TextArea):
+            return False
         if action == "filter":
             return self.FILTER_HINT is not None
         return not (action in self.CHANGING and self.console.read_only)

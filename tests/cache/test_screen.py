@@ -30,6 +30,8 @@ async def test_values_are_masked_until_revealed(dsn, pg):
         await console.see("nothing masked")
         await console.press("v")
         await console.see("00 72 61 77")
+        await console.press("enter", "escape", "k")
+        await console.see("password")
     assert not any(row.hits for row in pg.cache.stats())
 
 

@@ -1,6 +1,7 @@
 """What holds on every screen."""
 
 import re
+import string
 
 import pytest
 from hypothesis import given
@@ -50,6 +51,16 @@ async def test_data_stays_text_in_every_view(dsn, pg, conn, size):
         await console.press("ctrl+s")
         await console.see("1 retried")
     assert pg.jobs.list()[0].task == HOSTILE
+
+
+async def test_every_printable_key_can_be_typed_into_every_box(dsn):
+    async with open_console(dsn) as console:
+        for view in ("Jobs", "Hot keys", "Query", "Explain SQL"):
+            console.app.go(view)
+            await console.until(lambda view=view: view == console.app.pane.NAME)
+            await console.press("slash", *"1/q?:[] ", *string.punctuation)
+            box = console.app.focused
+            assert (box.text if view == "Explain SQL" else box.value) == "1/q?:[] " + string.punctuation
 
 
 async def test_extreme_values(dsn, conn):

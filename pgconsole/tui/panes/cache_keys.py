@@ -158,6 +158,12 @@ class CacheKeys(Pane):
     def _read_value(self) -> None:
         self.value.focus()
 
+    def action_back(self) -> None:
+        if self.value.has_focus:
+            self.table.focus()
+        else:
+            super().action_back()
+
     def action_turn(self, pages: int) -> None:
         if pages > 0 and self._more and self.table.records:
             self._page_starts.append(self.table.records[-1].key)
