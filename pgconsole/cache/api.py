@@ -16,7 +16,7 @@ from pgconsole.cache.encoding import (
     encode,
 )
 from pgconsole.cache.figures import Figures
-from pgconsole.cache.memoize import Memoized, memoized
+from pgconsole.cache.memoize import Firsts, Memoized, memoized
 from pgconsole.cache.statements import READ_ONE, READ_ONE_PREPARED, Absent, Stored
 from pgconsole.db.api import R, action, operation
 from pgconsole.db.async_runner import AsyncRunner
@@ -43,6 +43,7 @@ class Cache(Figures[R]):
         super().__init__(runner)
         self._merges = isinstance(runner, AsyncRunner)
         self._prepares: bool | None = None
+        self._first_memoized: Firsts = {}
         self._recomputes = recompute.Recomputes()
         runner.housekeeper.add(self._recomputes.renew, recompute.RENEW_EVERY_SECONDS)
 
@@ -147,6 +148,7 @@ class Cache(Figures[R]):
             memoized,
             namespace=namespace,
             identify=key,
+            firsts=self._first_memoized,
             get_or_set=functools.partial(
                 cache.get_or_set, ttl=checked_ttl(ttl), jitter=jitter, patience=patience
             ),
@@ -221,6 +223,8 @@ class Cache(Figures[R]):
         self, amounts: Mapping[str, int], ttl: Duration | None = None, *, conn: object = None
     ) -> Steps[dict[str, int]]:
         """Returns each counter's new value."""
+        if not isinstance(amounts, Mapping):
+            raise InvalidInput(f"amounts must be a dict of keys and numbers, not {type(amounts).__name__}")
         keys, seconds = checked_keys(amounts), checked_ttl(ttl)
         increments = [(key, checked_amount(amounts[key]), seconds) for key in keys]
         counters = yield from statements.increment(increments, conn)

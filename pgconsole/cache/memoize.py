@@ -1,29 +1,21 @@
 """Turns a function's arguments into a cache key, and the function into one that asks the cache first."""
 
-import contextlib
-import dataclasses
-import datetime
-import decimal
-import enum
 import functools
 import hashlib
 import inspect
-import pathlib
-import uuid
 from collections.abc import Callable
-from typing import Any, ParamSpec, Protocol, TypeVar, cast
+from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar, cast
 
+from pgconsole.cache.spelling import Captured, name_of, spell
 from pgconsole.errors import InvalidInput
 
 P = ParamSpec("P")
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
-# Types whose repr says everything about the value, and says the same in every process.
-_PLAIN = (
-    *(type(None), bool, int, float, str, bytes, decimal.Decimal, uuid.UUID, pathlib.PurePath),
-    *(datetime.date, datetime.time, datetime.timedelta, enum.Enum),
-)
+Firsts: TypeAlias = dict[str, tuple[str, list[object]]]
+"""By name, the key prefix and the captured objects of the first function that a client memoized."""
+
 _LONGEST_READABLE = 150
 
 
@@ -42,6 +34,7 @@ def memoized(
     *,
     namespace: str | None,
     identify: Callable[..., object] | None,
+    firsts: Firsts,
     get_or_set: Callable[[str, Callable[[], T]], Any],
     delete: Callable[[str], Any],
     delete_prefix: Callable[[str], Any],
@@ -54,20 +47,26 @@ def memoized(
         raise InvalidInput(
             f"every object's {function.__name__} would share one set of keys; give memoize a key= or a namespace="
         )
+    if getattr(function, "__name__", "<lambda>") == "<lambda>":
+        raise InvalidInput("a memoized function is known by its name; define it with def")
+    name, captured = name_of(function), Captured(function)
     # Functions that share a namespace still keep apart.
-    prefix = f"{namespace}:{_name(function)}:" if namespace else f"{_name(function)}:"
-    prefix += _captured(function)
+    prefix = f"{namespace}:{name}:" if namespace else f"{name}:"
+    if made_with := captured.constants + ([] if identify else captured.data):
+        prefix += _digest(spell(made_with))[:16] + ":"
+    if not (identify or namespace):
+        _refuse_a_twin(name, prefix, captured.objects, firsts)
     signature = inspect.signature(function)
 
     def key(*args: P.args, **kwargs: P.kwargs) -> str:
         if identify:
-            text = _spell(identify(*args, **kwargs))
+            text = spell(identify(*args, **kwargs))
         else:
             bound = signature.bind(*args, **kwargs)
             bound.apply_defaults()
-            text = ",".join(map(_spell, bound.arguments.values()))
+            text = ",".join(map(spell, bound.arguments.values()))
         if len(text) > _LONGEST_READABLE:
-            text = "#" + hashlib.sha256(text.encode()).hexdigest()
+            text = "#" + _digest(text)
         return prefix + text
 
     def blocking(*args: P.args, **kwargs: P.kwargs) -> Any:
@@ -83,41 +82,15 @@ def memoized(
     return cast("Memoized[P, T]", wrapper)
 
 
-def _name(function: Callable[..., object]) -> str:
-    if getattr(function, "__name__", "<lambda>") == "<lambda>":
-        raise InvalidInput("a memoized function is known by its name; define it with def")
-    module = function.__module__
-    if module in ("__main__", "__mp_main__"):  # Every script is called that.
-        module = pathlib.Path(inspect.getfile(inspect.unwrap(function))).stem
-    return f"{module}.{function.__qualname__}"
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
-def _captured(function: Callable[..., object]) -> str:
-    """Tells apart the closures that one factory makes, by the plain values that they were made with."""
-    values = []
-    for cell in getattr(inspect.unwrap(function), "__closure__", None) or ():
-        with contextlib.suppress(ValueError):  # A name that is not bound yet, such as the function's own.
-            if isinstance(cell.cell_contents, _PLAIN):
-                values.append(cell.cell_contents)
-    return hashlib.sha256(_spell(values).encode()).hexdigest()[:16] + ":" if values else ""
-
-
-def _spell(value: object) -> str:
-    """Text that differs for different values, and for equal values of different types."""
-    if isinstance(value, _PLAIN):
-        return repr(value)
-    if isinstance(value, list):
-        return f"[{','.join(map(_spell, value))}]"
-    if isinstance(value, tuple):
-        return f"({','.join(map(_spell, value))})"
-    if isinstance(value, set | frozenset):
-        return f"set({','.join(sorted(map(_spell, value)))})"
-    if isinstance(value, dict):
-        return f"{{{','.join(sorted(f'{_spell(name)}:{_spell(item)}' for name, item in value.items()))}}}"
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = tuple(getattr(value, field.name) for field in dataclasses.fields(value))
-        return type(value).__qualname__ + _spell(fields)
-    raise InvalidInput(
-        f"an argument of type {type(value).__name__} cannot be part of a cache key; "
-        "give memoize a key= function that returns what identifies the call"
-    )
+def _refuse_a_twin(name: str, prefix: str, objects: list[object], firsts: Firsts) -> None:
+    """Two closures that differ only in objects with no spelling would answer for each other."""
+    first_prefix, first_objects = firsts.setdefault(name, (prefix, objects))
+    if prefix == first_prefix and list(map(id, objects)) != list(map(id, first_objects)):
+        raise InvalidInput(
+            f"{name} was memoized before with other objects, and both would share one set of keys; "
+            "give memoize a key= or a namespace="
+        )

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import signal
 import threading
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
@@ -215,6 +216,44 @@ def test_closures_from_one_factory_keep_apart(pg):
 
     assert (greeter("a")(2), greeter("b")(2)) == ("aa", "bb")
     assert greeter("a").invalidate(2)
+
+
+def test_closures_over_data_and_functions_keep_apart(pg):
+    def without_wraps(function):
+        def inner(*args):
+            return function(*args)
+
+        return inner
+
+    def reader(settings):
+        def read():
+            return settings["tenant"]
+
+        return read
+
+    def one():
+        return 1
+
+    def two():
+        return 2
+
+    functions = [without_wraps(one), without_wraps(two), reader({"tenant": "a"}), reader({"tenant": "b"})]
+    assert [pg.cache.memoize()(function)() for function in functions] == [1, 2, "a", "b"]
+
+
+def test_closures_that_differ_only_in_an_object_are_refused(pg):
+    def reader(shop, **options):
+        @pg.cache.memoize(**options)
+        def read():
+            return shop.name
+
+        return read
+
+    first, second = types.SimpleNamespace(name="a"), types.SimpleNamespace(name="b")
+    assert reader(first)() == reader(first)() == "a"
+    with pytest.raises(InvalidInput, match="other objects"):
+        reader(second)
+    assert reader(second, key=lambda: second.name)() == "b"
 
 
 def test_memoize_a_method(pg):
