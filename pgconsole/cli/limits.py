@@ -158,7 +158,7 @@ def rules(search: Search = None, as_json: AsJson = False, dsn: Dsn = None) -> No
     if as_json:
         print_json(found)
         return
-    rows = [(r.target or "*", r.policy, r.effect, units.age(r.expires_in), r.reason) for r in found]
+    rows = [(_as_typed(r.target), r.policy, r.effect, units.age(r.expires_in), r.reason) for r in found]
     print_table(("target", "policy", "effect", ">ends in", "reason"), rows, "no rules")
 
 
@@ -177,7 +177,11 @@ def remove(target: Target, policy: Policy = None, as_json: AsJson = False, dsn: 
 
 
 def _or_everyone(target: str) -> str | None:
-    return None if target == "*" else target
+    return {"*": None, r"\*": "*"}.get(target, target)
+
+
+def _as_typed(target: str | None) -> str:
+    return r"\*" if target == "*" else target or "*"
 
 
 def _seconds(lasting: str | None) -> float | None:
@@ -190,8 +194,12 @@ def _confirmed(pg: "Client", verb: str, target: str, policy: str | None, yes: bo
 
     reach = pg.limits.reach(_or_everyone(target), policy=policy)
     whom = f"{describe_target(reach.target, policy)} ({units.plural(reach.keys, 'active key')})"
-    if not reach.keys and (doubt := pg.limits.doubt(policy)):
+    if not reach.keys and (doubt := pg.limits.doubt(reach.target, policy)):
         typer.echo(printable.line(f"warning: {doubt}"), err=True)
+    for rule in () if verb == "Reset" else pg.limits.rules(search=reach.target):
+        if (rule.target, rule.policy) == (reach.target, policy):
+            why = f" ({rule.reason})" if rule.reason else ""
+            typer.echo(printable.line(f"this replaces its rule: {rule.effect}{why}"), err=True)
     if reach.several:
         confirm(f"{verb} {whom}?", yes)
     return whom

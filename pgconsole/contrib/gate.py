@@ -24,6 +24,7 @@ log = logging.getLogger("pgconsole.limits")
 FAILURES = (Error, psycopg.Error)
 _REST_SECONDS = 1.0
 _REMIND_SECONDS = 60.0
+_WILDCARD = re.compile(r"\*+|\{.*?\}|<.*?>|^:\w+")
 _LIKE_AN_ADDRESS = re.compile(r"(\d+(\.\d+){3}|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*)([%/].*)?")
 
 
@@ -46,7 +47,10 @@ KeyFunction = Callable[[Request], str | None]
 
 @dataclass(frozen=True, slots=True)
 class Route:
-    """A limit for a path and all below it. `*` stands for one segment. With no rate, it is not limited."""
+    """A limit for a path and all below it. With no rate, it is not limited.
+
+    `*`, `{id}`, `<int:id>` and `:id` each stand for any text within one segment.
+    """
 
     path: str
     rate: str | Rate | None
@@ -91,11 +95,17 @@ def _refusal(status: HTTPStatus, seconds: float, headers: list[tuple[str, str]])
 _UNTOUCHED = Answer([])
 
 
+def _segment_pattern(segment: str) -> str:
+    if _WILDCARD.fullmatch(segment):
+        return "[^/]+"
+    return "[^/]*".join(map(re.escape, _WILDCARD.split(segment)))
+
+
 class _Matcher:
     def __init__(self, route: Route) -> None:
         if not route.path.startswith("/"):
             raise InvalidInput(f"a route's path starts with /, unlike {route.path!r}")
-        segments = ("[^/]+" if part == "*" else re.escape(part) for part in route.path.split("/") if part)
+        segments = (_segment_pattern(part) for part in route.path.split("/") if part)
         # Some frameworks take //login for /login.
         self._path = re.compile("".join(f"/+{segment}" for segment in segments) + "(?:/|$)")
         methods = [route.methods] if isinstance(route.methods, str) else route.methods

@@ -31,6 +31,9 @@ _RULES = f"""
         AND ($2::text IS NULL OR network && pgconsole.limit_network($2)
             OR strpos(lower(concat_ws(' ', target, policy, action, reason)), lower($2 COLLATE "C")) > 0)
     ORDER BY created_at DESC, id DESC LIMIT $1::integer"""
+# A wildcard, or the start of an address with a port, a range or a list.
+_LIKE_A_PATTERN = """
+    SELECT pgconsole.limit_network($1::text) IS NULL AND $1::text ~ '[*]|^[0-9]+[.][0-9]+[.]'"""
 _SET_RULE = f"""
     SELECT {_RULE} FROM pgconsole.limit_set_rule(
         $1::text, $2::text, $3::integer, $4::interval, $5::text, make_interval(secs => $6::float8), $7::text)"""
@@ -135,8 +138,10 @@ class Limits(Api[R]):
         )
 
     @operation
-    def doubt(self, policy: str | None) -> Steps[str | None]:
-        """A warning if nothing has been hit under this policy lately, so that a rule for it may be a typing mistake."""
+    def doubt(self, target: str | None, policy: str | None) -> Steps[str | None]:
+        """For a rule that reaches no active key, a warning if its target or its policy may be a typing mistake."""
+        if target is not None and (yield from Statement(_LIKE_A_PATTERN, (target,), scalar)):
+            return f"{target} is no address or network, so it names only the key that is spelled just so"
         if policy is None or (yield from Limits.top.work(self, 1, policy=policy)):
             return None
         busy = {key.policy for key in (yield from Limits.top.work(self, 1000))}

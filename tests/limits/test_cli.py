@@ -44,3 +44,18 @@ def test_a_rule_for_a_policy_that_nobody_uses_warns(pg, cli):
     rule = ("limits", "override", "*", "3/minute", "--yes", "--policy")
     assert "did you mean login?" in cli(*rule, "logn").stderr
     assert cli(*rule, "login").stderr == ""
+
+
+def test_a_target_that_is_likely_a_slip_or_has_a_rule_is_pointed_out(cli, pg):
+    for target in ("198.51.100.1-198.51.100.50", "198.18.1.7:443", "198.18.1", "user:*"):
+        assert "names only the key" in cli("limits", "block", target).stderr
+    assert cli("limits", "block", "198.18.1.7", "--reason", "scraper").stderr == ""
+    assert "replaces its rule: block (scraper)" in cli("limits", "allow", "198.18.1.7").stderr
+
+
+def test_the_key_named_star_is_told_from_every_key(cli, pg):
+    pg.limits.block("*")
+    pg.limits.allow(None)
+    assert [line.split()[0] for line in cli("limits", "rules").stdout.splitlines()[1:]] == ["*", r"\*"]
+    cli("limits", "remove", r"\*")
+    assert [rule.target for rule in pg.limits.rules()] == [None]

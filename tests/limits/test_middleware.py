@@ -132,6 +132,14 @@ def test_a_database_error_is_not_a_refusal(server, empty_database, caplog):
     assert "pgconsole init" in caplog.text
 
 
+@pytest.mark.parametrize("path", ["/u/*/a.csv", "/u/{id}/{name}.csv", "/u/<int:id>/a.csv", "/u/:id", "/u*"])
+def test_a_route_may_be_written_as_frameworks_write_it(dsn, path):
+    middleware = wsgi.RateLimitMiddleware(hello, routes=[wsgi.Route(path, "1/hour")], dsn=dsn, timeout=20)
+    with middleware.pg:
+        pages = ("/u/7/a.csv", "/u/8/a.csv", "/v/7/a.csv")
+        assert [wsgi_site(middleware).get(page).status_code for page in pages] == [200, 429, 200]
+
+
 async def test_it_plugs_into_fastapi_below_a_root_path(dsn):
     app = FastAPI()
     app.get("/login")(lambda: "hello")

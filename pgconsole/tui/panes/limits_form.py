@@ -51,7 +51,7 @@ async def ask_for_rule(
         keys, hits = sum(reach.keys for reach in reaches), sum(reach.hits for reach in reaches)
         figures = f", with {units.plural(hits, 'hit')} in the last 5 minutes"
         wide = [describe_target(reach.target, None) for reach in reaches if reach.several]
-        doubt = None if keys else await limits.doubt(values["policy"] or None)
+        doubt = None if keys else await limits.doubt(reaches[0].target, values["policy"] or None)
         return [
             *([Span(f"! {doubt}", "warn")] if doubt else []),
             ["Reaches ", strong(units.plural(keys, "active key")), muted(figures)],
