@@ -160,6 +160,9 @@ def _rows_removed(branch: Branch, evidence: Evidence) -> _Advice | None:
             "Join on an equality as well, or index the compared columns, so that fewer pairs are tried.",
         )
     if not indexes.for_condition(condition, table):
+        if lacking := indexes.for_alternatives(condition, table):
+            statements = dict.fromkeys(indexes.create(keys, table) for keys in lacking)
+            return problem, f"Each side of the OR needs an index: {'; '.join(statements)}"
         return problem, "Rewrite it to compare a bare column with a value, so that an index can answer it."
     searched = [labels.expression(branch, name) for name in ("Index Cond", "Recheck Cond") if branch[name]]
     keys = indexes.for_condition(" AND ".join([*searched, condition]), table)

@@ -44,6 +44,12 @@ def for_condition(condition: str, table: Table) -> list[Key]:
     return ordered[: min(useful, _MOST_KEYS)] or keys[:1]
 
 
+def for_alternatives(condition: str, table: Table) -> list[list[Key]]:
+    """For a condition joined by OR, the indexes that its sides lack. Empty unless each side can use one."""
+    sides = [for_condition(side, table) for side in _split(condition, " OR ")]
+    return [keys for keys in sides if not existing(keys, table)] if all(sides) else []
+
+
 def for_order(sort_keys: str, table: Table) -> list[Key]:
     keys = []
     for part in _split(sort_keys, ", "):

@@ -41,6 +41,11 @@ def test_a_sequential_scan_names_the_index_that_ends_it(explain, shop_dsn, sql, 
             conn.rollback()
 
 
+def test_each_side_of_an_or_gets_the_index_that_it_lacks(explain):
+    finding = only(explain("SELECT * FROM orders WHERE id = 5 OR customer = 9"), "rows_removed")
+    assert finding.fix == "Each side of the OR needs an index: CREATE INDEX CONCURRENTLY ON orders (customer)"
+
+
 def test_a_pattern_gets_a_trigram_index(explain):
     finding = only(explain("SELECT * FROM orders WHERE email ILIKE '%r777@%'"), "sequential_scan")
     assert finding.fix.endswith("USING gin (email gin_trgm_ops)")
