@@ -98,7 +98,8 @@ def load(
     field: Fields = None,
     language: Language = None,
     format: Annotated[
-        str | None, typer.Option(metavar="jsonl|json|csv", help="Else told from the file.")
+        str | None,
+        typer.Option(metavar="jsonl|json|csv|tsv", help="Else told from the file; tsv has no quoting."),
     ] = None,
     encoding: Annotated[
         str | None, typer.Option(help="For a file that is not Unicode, such as cp1252.")
@@ -203,7 +204,7 @@ def detach(index: Index, yes: Yes = False, as_json: AsJson = False, dsn: Dsn = N
         if found.table:
             confirm(f"Remove the index {index} of {units.count(found.documents)} rows of {found.table}?", yes)
         pg.search.detach(index)
-    report({"detached": index}, as_json, f"detached {index}; {found.table} is as it was")
+    report({"detached": index}, as_json, f"detached {index}; its table is as it was")
 
 
 @app.command()

@@ -1,6 +1,7 @@
 """Documents from a JSON Lines, JSON or CSV file, one at a time, each with its line."""
 
 import csv
+import functools
 import gzip
 import io
 import itertools
@@ -19,13 +20,14 @@ from pgconsole.search.results import BadDocument
 
 LONGEST_RECORD = 32_000_000
 """In characters."""
-FORMATS = ("jsonl", "json", "csv")
+FORMATS = ("jsonl", "json", "csv", "tsv")
 
 _OTHER_FORMATS = ("xlsx", "xls", "ods", "parquet", "zip", "xml", "pdf")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _SPACE = re.compile(r"[\s\ufeff]*")
 _CHUNK = 65_536
 _LINES_BEFORE_HEADER = 30
+_PLAIN_QUOTES = "if quotes are plain text in this file, pass --format tsv"
 
 
 class Record(NamedTuple):
@@ -70,14 +72,15 @@ def read_records(
 ) -> Iterator[Record]:
     """The field called `key`, in any case, becomes each document's `id`; `spellings` match in any case too.
 
-    Unless `format` is given, the file's name and start tell it. A name ending in `.gz` means gzip.
+    Unless `format` is given, the file's name and start tell it.
     """
     if format not in (None, *FORMATS):
         raise InvalidInput(f"the format is one of {', '.join(FORMATS)}, not {format!r}")
     try:
-        source = gzip.GzipFile(fileobj=file) if name.lower().endswith(".gz") else file
+        source = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
         start = source.peek(_CHUNK)
-        read = {"jsonl": _json_lines, "json": _json, "csv": _csv}[format or _format_of(name, start)]
+        table = functools.partial(_csv, format=format)
+        read = {"jsonl": _json_lines, "json": _json}.get(format or _format_of(name, start), table)
         for line, value in read(_Text(source, encoding or json.detect_encoding(start[:4])), key):
             document = _document(line, value, key)
             for wanted in spellings:
@@ -114,12 +117,20 @@ def _document(line: int, value: object, key: str) -> dict[str, Any]:
     field = _field(value, key)
     if field is None:
         fields = printable.line(", ".join(value), 80) or "none"
-        raise _bad_line(line, f"there is no {key!r} among the fields ({fields}); name the key with --id")
+        nested = all(isinstance(member, dict | list) for member in value.values())
+        fix = "save the documents as an array" if value and nested else "name the key with --id"
+        raise _bad_line(line, f"there is no {key!r} among the fields ({fields}); {fix}")
     if value[field] in (None, ""):
         raise _bad_line(line, f"{field} is empty")
-    if field != "id":
+    if field.lower() == "id":
         value["id"] = value.pop(field)
-    return value
+        return value
+    if "id" in value:
+        spare = "source_id"
+        while spare in value:
+            spare += "_"
+        value[spare] = value["id"]
+    return value | {"id": value[field]}
 
 
 class _Text:
@@ -275,14 +286,14 @@ class _Scanner:
         return bool(more)
 
 
-def _csv(text: _Text, key: str) -> Iterator[tuple[int, object]]:
+def _csv(text: _Text, key: str, format: str | None) -> Iterator[tuple[int, object]]:
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_RECORD))
     lines = text.lines()
     start = list(itertools.islice(lines, _LINES_BEFORE_HEADER))
     if not any(map(str.strip, start)):
         return
     skipped, delimiter = _find_header(start, key)
-    rows = _rows(itertools.chain(start[skipped:], lines), delimiter, skipped)
+    rows = _rows(itertools.chain(start[skipped:], lines), delimiter, skipped, format)
     line, header = next(rows)
     names = [name.strip() for name in header]
     if repeated := next((name for name in names if name and names.count(name) > 1), None):
@@ -315,15 +326,23 @@ def _find_header(lines: list[str], key: str) -> tuple[int, str]:
     raise InvalidInput(f"no header has a column {key!r} (the file starts: {first}); name the key with --id")
 
 
-def _rows(lines: Iterator[str], delimiter: str, skipped: int) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+def _rows(
+    lines: Iterator[str], delimiter: str, skipped: int, format: str | None
+) -> Iterator[tuple[int, list[str]]]:
+    quote = None if format == "tsv" else '"'
+    reader = csv.reader(lines, delimiter=delimiter, quotechar=quote, skipinitialspace=True, strict=True)
+    # Spreadsheets quote the cells of a tab-separated file, and most programs do not.
+    unsure = delimiter == "\t" and format is None
     line = skipped + 1
     try:
         for cells in reader:
+            if unsure and any("\t" in cell and "\n" in cell for cell in cells):
+                raise _bad_line(
+                    line, f"a quote runs over tabs and lines; {_PLAIN_QUOTES}, or else --format csv"
+                )
             if any(map(str.strip, cells)):
                 yield line, cells
             line = skipped + reader.line_num + 1
     except csv.Error as error:
-        raise _bad_line(
-            line, f'not valid CSV ({error}); close each quote, and write a quote inside quotes as ""'
-        ) from None
+        fix = _PLAIN_QUOTES if unsure else 'close each quote, and write a quote inside quotes as ""'
+        raise _bad_line(line, f"not valid CSV ({str(error).replace(chr(9), 'tab')}); {fix}") from None

@@ -84,6 +84,18 @@ BEGIN
             FROM pgconsole.search_texts(weights, document));
 END $$;
 
+-- Text for a literal comparison: case, accents and runs of space fold, and punctuation stays.
+CREATE OR REPLACE FUNCTION pgconsole.search_literal(written text) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT regexp_replace(lower(pgconsole.search_unaccent(lower(written COLLATE "default")) COLLATE "C"), E'\\s+', ' ', 'g')
+$$;
+
+CREATE OR REPLACE FUNCTION pgconsole.search_holds_literal(weights jsonb, document jsonb, literal text) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM pgconsole.search_texts(weights, document) WHERE strpos(pgconsole.search_literal(content), literal) > 0);
+END $$;
+
 -- A document that contains a filter has all of the filter's tokens. Values share 65,536 of them, so that
 -- unique ones do not swell the statistics.
 CREATE OR REPLACE FUNCTION pgconsole.search_filter_tokens(document jsonb) RETURNS text[]

@@ -275,7 +275,8 @@ DECLARE
     totals jsonb;
 BEGIN
     FOR idx IN SELECT * FROM pgconsole.search_indexes i WHERE NOT i.spare ORDER BY i.name LOOP
-        SELECT idx.name, idx.language, idx.fields, idx.source::text, idx.key,
+        SELECT idx.name, idx.language, idx.fields,
+            CASE WHEN idx.source::text = idx.source::oid::text THEN '(dropped)' ELSE idx.source::text END, idx.key,
             ARRAY(SELECT c FROM unnest(idx.columns) c WHERE NOT idx.fields ? c AND c <> idx.key),
             CASE WHEN EXISTS (SELECT FROM pgconsole.search_indexes i WHERE i.name = idx.name AND i.spare) THEN 'rebuilding'
                  WHEN idx.filling THEN 'filling' ELSE 'ready' END, NULL, NULL

@@ -214,9 +214,15 @@ BEGIN
     END LOOP;
 
     q := pgconsole.search_combine(idx, pieces, q);
+    IF infix AND query COLLATE "C" ~ '[!-/:-@[-`{-~]' THEN
+        q.demand := concat_ws(' AND ', '(' || q.demand || ')',
+            format('pgconsole.search_holds_literal(%L, fields, %L)', idx.fields, trim(pgconsole.search_literal(query))));
+    END IF;
     q.terms := pgconsole.search_weigh(q.terms, q.documents);
     q.notes := q.notes || array_remove(ARRAY[
-        (SELECT 'too common to be indexed: ' || string_agg(word, ', ') FROM unnest(q.terms) WHERE kind = 'stop'),
+        (SELECT 'too common to be indexed: ' || string_agg(word, ', ') FROM unnest(q.terms) t WHERE kind = 'stop'
+            -- A quoted one is still looked for, in the documents that the other words find.
+            AND (numnode(q.wanted) = 0 OR NOT EXISTS (SELECT FROM unnest(pieces) p WHERE p.quoted AND p.word = t.word))),
         (SELECT 'in no document: ' || string_agg(word, ', ') FROM unnest(q.terms) WHERE kind = 'unknown'),
         CASE WHEN cardinality(pieces) = 0 THEN 'the query has no words'
              WHEN NOT EXISTS (SELECT FROM unnest(pieces) WHERE NOT excluded) THEN 'the query only excludes; add a word to look for' END,

@@ -61,13 +61,15 @@ BEGIN
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION pgconsole.search_table_has(idx pgconsole.search_indexes, id text, OUT present boolean)
-LANGUAGE plpgsql STABLE AS $$
+-- The document that the table's row would make now, or NULL if there is no such row.
+CREATE OR REPLACE FUNCTION pgconsole.search_from_table(idx pgconsole.search_indexes, id text, OUT document jsonb)
+LANGUAGE plpgsql STABLE SET timezone = 'UTC' SET bytea_output = 'hex' AS $$
 BEGIN
-    EXECUTE format('SELECT EXISTS (SELECT FROM %s WHERE %I = $1::%s)', idx.source, idx.key, pgconsole.search_key_type(idx))
-    INTO present USING id;
+    EXECUTE format('SELECT %s FROM %s r WHERE r.%I = $1::%s',
+        pgconsole.search_document_sql(idx), idx.source, idx.key, pgconsole.search_key_type(idx))
+    INTO document USING id;
 EXCEPTION WHEN data_exception THEN
-    present := false;  -- It is not even of the key's type.
+    document := NULL;  -- It is not even of the key's type.
 END $$;
 
 -- {verdict, reason, rank, score, parts}. Without `ranked` it spares scoring every other match, and gives no rank.
@@ -100,7 +102,7 @@ BEGIN
         verdict := 'not indexed';
         reason := format('the index has no document with the id %L', id) || CASE
             WHEN idx.source IS NULL THEN ''
-            WHEN NOT pgconsole.search_table_has(idx, id) THEN format(', and %s has no such row', idx.source)
+            WHEN pgconsole.search_from_table(idx, id) IS NULL THEN format(', and %s has no such row', idx.source)
             WHEN idx.filling THEN ', and does not hold all of its table yet; attach it again to finish'
             ELSE format(', though %s has that row; it was written with triggers off, so rebuild the index', idx.source) END;
     ELSIF NOT document.fields @> q.filter THEN
@@ -114,7 +116,7 @@ BEGIN
         SELECT * INTO verdict, reason FROM pgconsole.search_why_unmatched(idx, q, document);
     ELSIF NOT demanded THEN
         verdict := 'no match';
-        reason := 'the document has the right stems, but does not spell the phrase or wildcard as the query does';
+        reason := 'the document has the indexed words, but lacks a quoted common word, or spells the phrase or wildcard otherwise';
     ELSE
         verdict := 'ranked';
         reason := 'the document matches';
@@ -133,6 +135,11 @@ BEGIN
                     reason := reason || '; only an exhaustive search finds it, as there are too many matches to score them all';
                 END IF;
             END IF;
+        END IF;
+    END IF;
+    IF document.id IS NOT NULL AND idx.source IS NOT NULL AND pgconsole.search_obstacle(idx) IS NULL THEN
+        IF document.fields IS DISTINCT FROM pgconsole.search_from_table(idx, id) THEN
+            reason := reason || format('; its row in %s has changed without firing a trigger, so rebuild the index', idx.source);
         END IF;
     END IF;
     RETURN jsonb_build_object('verdict', verdict, 'reason', reason, 'rank', rank, 'score', score, 'parts', parts);

@@ -28,6 +28,7 @@ def read(name, content, **options):
         ("a.jsonl.gz", gzip.compress(LINES.encode(), mtime=0), [1, 2]),
         ("a.json", LINES, [1, 2]),
         ("-", LINES, [1, 2]),
+        ("-", gzip.compress(LINES.encode(), mtime=0), [1, 2]),
         ("-", CSV, [2, 3]),
         ("a.jsonl", json.dumps(DOCUMENTS), [1, 1]),
         ("a.json", json.dumps(DOCUMENTS), [1, 1]),
@@ -49,7 +50,21 @@ def test_files_as_they_are_saved(name, content, lines):
 
 def test_options_name_the_key_the_format_and_the_encoding():
     content = CSV.replace("id,", "sku,").encode("cp1252")
-    assert [r.document for r in read("-", content, format="csv", key="sku", encoding="cp1252")] == DOCUMENTS
+    documents = [r.document for r in read("-", content, format="csv", key="sku", encoding="cp1252")]
+    assert documents == [{**document, "sku": document["id"]} for document in DOCUMENTS]
+
+
+def test_another_key_loses_no_column():
+    (record,) = read("a.csv", "id,sku,title\n100,A1,lamp\n", key="sku")
+    assert record.document == {"id": "A1", "source_id": "100", "sku": "A1", "title": "lamp"}
+
+
+@pytest.mark.parametrize("titles", [['"Open', "b", 'pipe 12"'], ['"Hamlet" review']])
+def test_quotes_that_may_be_plain_text_are_asked_about(titles):
+    content = "id\ttitle\tbody\n" + "".join(f"{n}\t{title}\tx\n" for n, title in enumerate(titles))
+    with pytest.raises(InvalidInput, match=r"line 2: .* --format tsv"):
+        read("a.tsv", content)
+    assert [record.document["title"] for record in read("a.tsv", content, format="tsv")] == titles
 
 
 @pytest.mark.parametrize(
@@ -70,7 +85,7 @@ def test_options_name_the_key_the_format_and_the_encoding():
         ("a.csv", CSV.encode("cp1252"), "line 2: the text is not UTF-8.*--encoding"),
         ("a.csv", "id,a,a\n", "two columns are called 'a'"),
         ("a.csv", "sku,title\n1,a\n", "--id"),
-        ("a.csv.gz", CSV, "cannot decompress"),
+        ("a.csv.gz", gzip.compress(CSV.encode(), mtime=0)[:-9], "cannot decompress"),
         ("a.xlsx", "PK", "save it as one of those"),
     ],
     ids=lambda value: ascii(value[:24]),

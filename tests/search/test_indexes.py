@@ -447,3 +447,14 @@ def test_every_field_of_a_wide_document_is_searched(pg):
     pg.search.add("posts", [{"id": "1", **{f"f{n:03}": f"word{n}" for n in range(500)}}], create=True)
     assert [found(pg, f"word{n}") for n in (0, 199, 200, 499)] == [["1"]] * 4
     assert found(pg, '"word0 word1"') == []
+
+
+def test_why_notices_a_row_that_changed_behind_the_triggers(pg, conn):
+    conn.execute("CREATE TABLE animals (id int PRIMARY KEY, name text, seen timestamptz DEFAULT now())")
+    conn.execute("INSERT INTO animals VALUES (1, 'zebra')")
+    pg.search.attach("animals", "animals", ["name"], filters=["seen"])
+    assert "rebuild" not in pg.search.why("animals", "okapi", "1").reason
+    conn.execute("ALTER TABLE animals ALTER name TYPE varchar(50) USING 'okapi'")
+    assert "rebuild the index" in pg.search.why("animals", "okapi", "1").reason
+    conn.execute("DROP TABLE animals")
+    assert pg.search.indexes()[0].table == "(dropped)"

@@ -90,6 +90,18 @@ def test_substring(search, text, expected):
     assert ids(search(text, substring=True)) == expected
 
 
+def test_a_substring_keeps_its_punctuation(pg):
+    texts = ["C++ guide", "cooking", "50% off", "150 chairs", "Café’s menu"]
+    pg.search.add("notes", [{"id": n, "body": text} for n, text in enumerate(texts)], create=True)
+    found = [ids(pg.search.query("notes", text, substring=True)) for text in ("c++", "50%", "FE'S  m")]
+    assert found == [["0"], ["2"], ["4"]]
+
+
+def test_a_quoted_stop_word_is_not_reported_as_dropped(search):
+    assert search('"the" barista').notes == []
+    assert search("the barista").notes == search('"the"').notes == ["too common to be indexed: the"]
+
+
 def test_a_query_with_nothing_to_look_for_says_so(search):
     for text, note in {
         "the of": "too common to be indexed: the, of",
@@ -287,7 +299,7 @@ def test_why(pg, search):
         ("barista", "queue", {}, "no match: the document has none of the query's words"),
         ('"queue postgres"', "queue", {}, "no match: the document has words of the phrase, but not together"),
         ('"row locks" cache', "cache", {}, "no match: the document lacks a quoted word: row, locks"),
-        ('"vitamin a"', "data", {}, "no match: the document has the right stems"),
+        ('"vitamin a"', "data", {}, "no match: the document has the indexed words"),
         ("the", "queue", {}, "empty query: "),
     ]:
         assert str(pg.search.why("articles", text, id, **options)).startswith(expected)
