@@ -85,6 +85,22 @@ CREATE OR REPLACE FUNCTION pgconsole.register_worker(
     VALUES (host, pid, tasks, queues, concurrency, lease, seat) RETURNING id
 $$;
 
+-- None while the jobs table is locked: a heartbeat that waited for it would let a live worker's lease run out.
+CREATE OR REPLACE FUNCTION pgconsole.runs_to_stop(ids bigint[], fences integer[], OUT stop jsonb)
+LANGUAGE plpgsql SET lock_timeout = '100ms' AS $$
+BEGIN
+    SELECT coalesce(jsonb_agg(run), '[]') INTO stop FROM (
+        SELECT r.id, r.fence, CASE
+            WHEN (j.state, j.fence) IS DISTINCT FROM ('running', r.fence) THEN 'superseded'
+            WHEN j.cancel_requested THEN 'cancelled'
+        END AS reason
+        FROM unnest(ids, fences) r (id, fence)
+        LEFT JOIN LATERAL (SELECT state, fence, cancel_requested FROM pgconsole.jobs WHERE id = r.id OFFSET 0) j ON true
+    ) run WHERE run.reason IS NOT NULL;
+EXCEPTION WHEN lock_not_available THEN
+    stop := '[]';
+END $$;
+
 -- Renews the lease. Of the runs named by `ids` and `fences`, `stop` lists those to give up, each with its reason:
 -- cancelled or superseded. `stacks` are the jobs whose stack somebody wants.
 CREATE OR REPLACE FUNCTION pgconsole.heartbeat(
@@ -99,14 +115,7 @@ BEGIN
         RAISE no_data_found USING MESSAGE = format('there is no worker %s', worker_id),
             HINT = 'it was lost long ago; register again';
     END IF;
-    SELECT coalesce(jsonb_agg(run), '[]') INTO stop FROM (
-        SELECT r.id, r.fence, CASE
-            WHEN (j.state, j.fence) IS DISTINCT FROM ('running', r.fence) THEN 'superseded'
-            WHEN j.cancel_requested THEN 'cancelled'
-        END AS reason
-        FROM unnest(ids, fences) r (id, fence)
-        LEFT JOIN LATERAL (SELECT state, fence, cancel_requested FROM pgconsole.jobs WHERE id = r.id OFFSET 0) j ON true
-    ) run WHERE run.reason IS NOT NULL;
+    stop := pgconsole.runs_to_stop(ids, fences);
     stacks := ARRAY(SELECT s.job_id FROM pgconsole.stack_requests s WHERE s.worker_id = heartbeat.worker_id AND s.stack IS NULL);
 END $$;
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from pgconsole.db.database import Database
 from pgconsole.db.work import Statement
-from pgconsole.errors import InvalidInput, NotFound
+from pgconsole.errors import InvalidInput, NotFound, Timeout
 from pgconsole.jobs.worker import protocol
 from pgconsole.jobs.worker.line import DATABASE_ERRORS, Line, log
 from pgconsole.jobs.worker.options import Options
@@ -74,6 +74,8 @@ class Heartbeat:
         if reports and reports != self._reported:
             try:
                 self._line.run(protocol.report_progress(reports))
+            except Timeout:
+                return
             except InvalidInput as error:
                 log.warning("the database refused a task's progress: %s", error)
             self._reported = reports

@@ -47,7 +47,9 @@ def label(run: Run) -> str:
 
 def _write(run: Run, error: BaseException | None) -> None:
     ending, took = run.ending, units.duration(time.monotonic() - run.started if run.started else 0)
-    if ending is None:
+    if ending is None and run.stop_reason == "superseded" and not run.committed:
+        log.info("%s returned after %s, but the job is no longer this worker's", label(run), took)
+    elif ending is None:
         log.info("%s succeeded in %s", label(run), took)
     elif ending.outcome == "snoozed":
         log.info("%s snoozed for %s", label(run), units.duration(ending.delay))

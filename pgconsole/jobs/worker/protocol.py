@@ -101,14 +101,21 @@ def progress_reports(runs: Iterable[Run]) -> str | None:
 
 
 def report_progress(reports: str) -> Statement[None]:
-    return Statement("SELECT pgconsole.report_progress($1::jsonb)", (reports,), nothing)
+    """It shares the heartbeat's connection, so it does not wait for a locked table."""
+    sql = "SELECT pgconsole.report_progress($1::jsonb)"
+    return Statement(sql, (reports,), nothing, settings={"lock_timeout": "100ms"})
 
 
 def claim_transaction(worker: int, run: Run) -> Statement[None]:
-    """Names the run's transaction, so that whoever rescues this worker's jobs can end it and free its locks."""
-    return Statement(
-        f"SET LOCAL application_name = 'pgconsole worker {worker:d}'", (), nothing, run.connection
-    )
+    """Clears what an earlier job left in the session.
+
+    It also names the transaction, so that whoever rescues this worker's jobs can end it and free its locks.
+    """
+    sql = f"""DO $$ BEGIN
+        RESET ROLE; RESET ALL; DISCARD TEMP; SET client_encoding = 'UTF8';
+        SET LOCAL application_name = 'pgconsole worker {worker:d}';
+    END $$"""
+    return Statement(sql, (), nothing, run.connection)
 
 
 def complete_in_transaction(run: Run, lease: float) -> Statement[bool]:

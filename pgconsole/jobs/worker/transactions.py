@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import psycopg
+from psycopg.rows import tuple_row
 
 from pgconsole.db.borrowed import run_borrowed, run_borrowed_async
 from pgconsole.db.database import Database
@@ -99,6 +100,7 @@ def _take(idle: list[C]) -> C | None:
 def _give_back(idle: list[C], connection: C, run: Run) -> None:
     run.connection = None
     if connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE:
+        connection.row_factory = tuple_row
         idle.append(connection)
     else:
         connection.pgconn.finish()
