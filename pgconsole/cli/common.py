@@ -35,10 +35,10 @@ def actor(interface: str) -> str:
     return f"{getpass.getuser()}@{socket.gethostname()} ({interface})"
 
 
-def connect(dsn: str | None) -> "Client":
+def connect(dsn: str | None, timeout: float | None = None) -> "Client":
     from pgconsole.client import Client
 
-    return Client(dsn, sweep=False, actor=actor("cli"))
+    return Client(dsn, sweep=False, timeout=timeout, actor=actor("cli"))
 
 
 def say(text: object = "") -> None:

@@ -9,7 +9,7 @@ import typer
 
 from pgconsole import printable
 from pgconsole.cli.common import AsJson, Dsn, connect, group, print_json
-from pgconsole.cli.job_filter import InQueue, OfTask
+from pgconsole.cli.job_filter import InQueue, OfTask, single
 from pgconsole.errors import Unavailable
 
 if TYPE_CHECKING:
@@ -40,8 +40,14 @@ def events(
     if unknown := set(kinds or ()) - set(KINDS):
         raise typer.BadParameter(f"there is no kind {min(unknown)!r}; choose from {', '.join(KINDS)}.")
 
+    in_queue, of_task = single(queue, "queue"), single(task, "task")
+
     def wanted(event: "Event") -> bool:
-        return queue in (None, event.queue) and task in (None, event.task) and event.kind in (kinds or KINDS)
+        return (
+            in_queue in (None, event.queue)
+            and of_task in (None, event.task)
+            and event.kind in (kinds or KINDS)
+        )
 
     with connect(dsn) as pg, contextlib.suppress(KeyboardInterrupt):
         page = pg.jobs.events(limit=_PAGE)

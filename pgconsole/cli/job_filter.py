@@ -21,36 +21,47 @@ State = Annotated[
         "--state", "-s", help="scheduled, ready, running, succeeded, failed, cancelled, retrying or failing."
     ),
 ]
-InQueue = Annotated[str | None, typer.Option("--queue", "-q", help="Only this queue.")]
-OfTask = Annotated[str | None, typer.Option("--task", "-t", help="Only this task.")]
+# Lists, so that a repeated option is refused instead of replacing the first.
+InQueue = Annotated[list[str] | None, typer.Option("--queue", "-q", help="Only this queue.")]
+OfTask = Annotated[list[str] | None, typer.Option("--task", "-t", help="Only this task.")]
 WithError = Annotated[
-    str | None, typer.Option("--error", help="Only jobs with this text in their last error.")
+    list[str] | None, typer.Option("--error", help="Only jobs with this text in their last error.")
 ]
 WithPayload = Annotated[
-    str | None, typer.Option("--payload", metavar="JSON", help="Only jobs whose payload contains this.")
+    list[str] | None, typer.Option("--payload", metavar="JSON", help="Only jobs whose payload contains this.")
 ]
+
+
+def single(given: list[str] | None, option: str) -> str | None:
+    if given and len(given) > 1:
+        raise typer.BadParameter(f"give --{option} once.")
+    return given[0] if given else None
 
 
 def read_filter(
     words: list[str] | None,
     states: list[str] | None,
-    queue: str | None,
-    task: str | None,
-    error: str | None,
-    payload: str | None,
+    queue: list[str] | None,
+    task: list[str] | None,
+    error: list[str] | None,
+    payload: list[str] | None,
 ) -> "JobFilter":
     import dataclasses
 
     from pgconsole.jobs.filter import JobFilter
 
     options: dict[str, Any] = {"state": ",".join(states) if states else None}
-    options |= {"queue": queue, "task": task, "error": error}
+    options |= {
+        "queue": single(queue, "queue"),
+        "task": single(task, "task"),
+        "error": single(error, "error"),
+    }
     options = {name: value for name, value in options.items() if value is not None}
     # An unset shell variable must not widen what a command acts on.
     if "" in options.values() or not all(word.strip() for word in words or ()):
         raise typer.BadParameter("an id or a filter is empty.")
-    if payload is not None:
-        options["payload"] = read_payload(payload, "--payload")
+    if (contained := single(payload, "payload")) is not None:
+        options["payload"] = read_payload(contained, "--payload")
     chosen = JobFilter.parse(" ".join(words or ()))
     for name in options:
         if getattr(chosen, name) is not None:
@@ -61,7 +72,7 @@ def read_filter(
 def read_payload(text: str | bytes, name: str = "the payload") -> dict[str, Any]:
     from pgconsole.db.values import from_json
 
-    payload = from_json(text, name)
+    payload = from_json(text, name, exact=True)
     if not isinstance(payload, dict):
         raise InvalidInput(f'{name} must be a JSON object such as {{"to": "a@example.com"}}')
     return payload

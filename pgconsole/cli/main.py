@@ -98,4 +98,6 @@ def _fail_usage(error: typer.TyperException) -> NoReturn:
         sys.exit(2)
     if "extra argument" in message:
         message += "; put quotes round text that has spaces."
+    if not message.endswith((".", "?", "?)")):
+        message += "."
     _fail(f"{message} See `{context.command_path if context else 'pgconsole'} --help`.", 2)

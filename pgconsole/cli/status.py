@@ -5,13 +5,15 @@ from pgconsole.cli.common import AsJson, Dsn, connect, group, print_json, print_
 
 app = group()
 
+_PATIENCE_SECONDS = 10  # A runbook must not hang behind a locked table.
+
 
 @app.command()
 def status(as_json: AsJson = False, dsn: Dsn = None) -> None:
     """What needs you, and how the queues, limits and cache are doing."""
     from pgconsole.health.incidents import incidents, outlook
 
-    with connect(dsn) as pg:
+    with connect(dsn, timeout=_PATIENCE_SECONDS) as pg:
         now = pg.status()
     if as_json:
         print_json(now)

@@ -3,6 +3,7 @@
 import math
 import re
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -13,7 +14,29 @@ from psycopg.pq import Format
 
 from pgconsole.errors import InvalidInput
 
-_encode = msgspec.json.Encoder().encode
+
+class _ExactNumber(float):
+    """A number with more digits than a float keeps. It is written back as it was read."""
+
+    text: str
+
+
+def _read_exactly(text: str) -> float:
+    if repr(number := float(text)) == text or Decimal(repr(number)).as_tuple() == Decimal(text).as_tuple():
+        return number
+    exact = _ExactNumber(text)
+    exact.text = text
+    return exact
+
+
+def _write_exactly(value: object) -> msgspec.Raw:
+    if not isinstance(value, _ExactNumber):
+        raise TypeError(f"Encoding objects of type {type(value).__name__} is unsupported")
+    return msgspec.Raw(value.text)
+
+
+_encode = msgspec.json.Encoder(enc_hook=_write_exactly).encode
+_decode_exactly = msgspec.json.Decoder(float_hook=_read_exactly).decode
 _decode = msgspec.json.Decoder(float_hook=float).decode
 # After an even run of backslashes, so that a literal "\\u0000" passes.
 _ESCAPED_NUL = re.compile(r"(?<!\\)(?:\\\\)*\\u0000")
@@ -29,7 +52,7 @@ def to_json(value: object, name: str) -> str:
     if "\\u0000" in text and _ESCAPED_NUL.search(text):
         raise InvalidInput(f"{name} holds a NUL character, which PostgreSQL cannot store")
     # The encoder writes NaN and infinity as null.
-    if "null" in text and _holds_non_finite(msgspec.to_builtins(value)):
+    if "null" in text and _holds_non_finite(msgspec.to_builtins(value, enc_hook=str)):
         raise InvalidInput(f"{name} holds NaN or infinity, which JSON cannot express")
     return text
 
@@ -42,10 +65,11 @@ def _holds_non_finite(value: object) -> bool:
     return isinstance(value, list | tuple) and any(map(_holds_non_finite, value))
 
 
-def from_json(text: str | Buffer, name: str) -> Any:
+def from_json(text: str | Buffer, name: str, *, exact: bool = False) -> Any:
+    """With `exact`, numbers keep all their digits for `to_json`. That is slower."""
     try:
-        return _decode(text)
-    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        return (_decode_exactly if exact else _decode)(text)
+    except (msgspec.DecodeError, ValueError, ArithmeticError, RecursionError) as error:
         cause = str(error).removeprefix("JSON is malformed: ")
         raise InvalidInput(f"{name} is not valid JSON: {cause}") from None
 

@@ -16,6 +16,8 @@ from pgconsole.errors import InvalidInput
 _EXAMPLES: dict[object, object] = {str: "", int: 0, float: 0.0, bool: False, list: [], dict: {}}
 _AS_IN_JSON = (*_EXAMPLES, None, type(None), Any, object)
 
+_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
 
 class Parameters:
     def __init__(self, task: str, function: Callable[..., Any]) -> None:
@@ -44,10 +46,12 @@ class Parameters:
     def arguments(self, payload: str) -> dict[str, Any]:
         """Keyword arguments, with a datetime, UUID, dataclass and so on restored from its JSON form."""
         arguments: dict[str, Any] = from_json(payload, "the payload")
+        # From the text, since a Decimal would lose digits on its way through a float.
+        written = _members(payload) if self._restored else {}
         for name, hint in self._restored:
             if arguments.get(name) is not None:
                 try:
-                    arguments[name] = msgspec.convert(arguments[name], hint, str_keys=True)
+                    arguments[name] = msgspec.json.decode(written[name], type=hint)
                 except msgspec.ValidationError as error:
                     raise InvalidInput(f"{name} in the payload does not fit the task: {error}") from None
         return arguments

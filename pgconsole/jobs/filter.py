@@ -142,9 +142,8 @@ def _terms(text: str) -> Iterator[tuple[str, Any]]:
                 end = json.JSONDecoder().raw_decode(rest)[1]
             except (ValueError, RecursionError):
                 end = len(rest)  # Reading it all names the fault.
-            value = from_json(
-                rest[:end], "the filter's quoted text" if rest[0] == '"' else "the filter's payload"
-            )
+            name = "the filter's quoted text" if rest[0] == '"' else "the filter's payload"
+            value = from_json(rest[:end], name, exact=True)
             key = key or ("text" if rest[0] == '"' else "payload")
         else:
             word = _WORD.match(rest)

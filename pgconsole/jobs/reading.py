@@ -33,9 +33,9 @@ _AGES = """
     pgconsole.seconds_between(started_at, CASE state WHEN 'running' THEN statement_timestamp() ELSE finished_at END)
 """
 _JOB = f"""
-    SELECT id, task, queue, state, priority, attempt, max_attempts, date_part('epoch', timeout), payload, result,
+    SELECT id, task, queue, state, priority, attempt, max_attempts, date_part('epoch', timeout),
         unique_key, created_at, run_at, started_at, finished_at, worker, worker_id, progress, cancel_requested, {_AGES},
-        errors
+        errors, payload::text, coalesce(result::text, 'null')
     FROM pgconsole.all_jobs WHERE id = $1::bigint
 """
 _PAGE = f"""
@@ -59,7 +59,9 @@ class Reading(Api[R]):
         rows = yield from Statement(_JOB, (check_id(job_id),), builtins.list, settings=_BY_INDEX)
         if not rows:
             raise NotFound(f"there is no job {job_id}; it may have been deleted or pruned")
-        fields: builtins.list[Any] = [*rows[0][:-1], _errors(rows[0][-1])]
+        *plain, errors, payload, result = rows[0]
+        data = (from_json(text, "stored JSON", exact=True) for text in (payload, result))
+        fields: builtins.list[Any] = [*plain[:8], *data, *plain[8:], _errors(errors)]
         return Job(*fields)
 
     @operation
@@ -159,7 +161,7 @@ def _job_row(*row: Any) -> JobRow:
 
 def _preview(glimpse: str | None) -> str:
     try:
-        payload = from_json(glimpse or "", "the payload")
+        payload = from_json(glimpse or "", "the payload", exact=True)
     except InvalidInput:  # It is too large to glimpse, or holds a number that Python cannot.
         return "{…}"
     return printable.line(pretty_json(mask(payload), one_line=True), _PREVIEW_LENGTH)

@@ -25,7 +25,9 @@ BEGIN
     END IF;
     BEGIN
         valid := CASE kind
+            -- PostgreSQL would read a bare 30 as seconds, and a retention of that length deletes history.
             WHEN 'duration' THEN value::interval BETWEEN interval '0' AND interval '100 years'
+                AND (value ~ '[[:alpha:]:]' OR value::interval = interval '0')
             WHEN 'size' THEN pg_size_bytes(value) >= 0
             WHEN 'number' THEN value::bigint >= 0
         END;

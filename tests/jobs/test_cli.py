@@ -130,3 +130,20 @@ def test_events_follow_through_a_restart_of_the_database(own_server):
             finally:
                 follower.send_signal(signal.SIGINT)
             assert follower.wait() == 0
+
+
+def test_numbers_keep_their_digits(cli, pg, conn):
+    payload = '{"amount": 1234567890.123456789012, "fee": 10.50, "note": null}'
+    job = int(cli("jobs", "enqueue", "work", payload).stdout)
+    assert "1234567890.123456789012" in cli("jobs", "show", job).stdout
+    assert cli("jobs", "count", 'payload:{"amount":1234567890.123456789012}').stdout == "1\n"
+    pg.jobs.retry(job, payload=pg.jobs.get(job).payload | {"note": "edited"})
+    stored = conn.execute(
+        "SELECT payload ->> 'amount', payload ->> 'fee', payload ->> 'note' FROM pgconsole.jobs"
+    )
+    assert stored.fetchall() == [("1234567890.123456789012", "10.50", "edited")]
+
+
+def test_slips_that_would_change_the_wrong_jobs_are_refused(cli):
+    assert "--queue once" in cli("jobs", "delete", "-q", "a", "-q", "b", "--yes", status=2).stderr
+    assert "such as 7 days" in cli("config", "job_retention", "30", status=1).stderr

@@ -6,6 +6,7 @@ import logging
 import sys
 import threading
 import time
+from decimal import Decimal
 
 import psycopg
 import pytest
@@ -315,6 +316,54 @@ def test_a_transactional_tasks_writes_commit_only_with_its_success(pg, sql):
     pg.run_jobs()
     assert sql("SELECT * FROM effects ORDER BY 1") == [("awaited", 3), ("plain", 3)]
     assert [pg.jobs.get(job).result for job in ids] == ["ok", "ok"]
+
+
+def test_a_transactional_job_inherits_nothing_from_the_one_before(pg):
+    @pg.task(transactional=True, max_attempts=1)
+    def untidy():
+        conn = current_job().conn
+        found = conn.execute("SELECT pg_backend_pid(), current_setting('search_path')").fetchone()
+        conn.execute("CREATE TEMPORARY TABLE scratch (); SET search_path = tenant")
+        conn.row_factory = psycopg.rows.dict_row
+        return found
+
+    ids = untidy.enqueue(), untidy.enqueue()
+    pg.run_jobs(concurrency=1)
+    first, second = (pg.jobs.get(job).result for job in ids)
+    assert first == second and "public" in second[1]
+
+
+def test_a_lock_on_the_jobs_table_costs_no_worker_its_lease(pg, conn, sql, work, reaches):
+    finish = threading.Event()
+
+    @pg.task
+    def slow():
+        while not finish.wait(0.05):
+            current_job().progress(time.monotonic())
+
+    job = slow.enqueue()
+    work(lease=4)
+    reaches(job, "running")
+    with conn.transaction():
+        (since,) = conn.execute("SELECT clock_timestamp()").fetchone()
+        conn.execute("LOCK pgconsole.jobs")
+        eventually(
+            lambda: sql("SELECT 1 FROM pgconsole.workers WHERE heartbeat_at > %s + lease * 1.3", since)
+        )
+    finish.set()
+    assert reaches(job, "succeeded").attempt == 1
+
+
+def test_a_decimal_parameter_gets_every_digit(pg, sql):
+    @pg.task
+    def charge(amount: Decimal, fee: Decimal):
+        return [str(amount), str(fee)]
+
+    ((job,),) = sql(
+        """SELECT pgconsole.enqueue('charge', '{"amount": 1234567890.123456789012, "fee": 10.50}')"""
+    )
+    pg.run_jobs()
+    assert pg.jobs.get(job).result == ["1234567890.123456789012", "10.50"]
 
 
 def test_a_transaction_that_fails_at_commit_is_a_failed_attempt(pg, sql):

@@ -301,7 +301,7 @@ def _duration(text: str) -> float | None:
 
 
 def _payload(text: str) -> dict[str, Any]:
-    payload = from_json(text.strip() or "{}", "the payload")
+    payload = from_json(text.strip() or "{}", "the payload", exact=True)
     if not isinstance(payload, dict):
         raise InvalidInput('the payload must be a JSON object, such as {"to": "a@example.com"}')
     return payload
