@@ -116,7 +116,8 @@ def _failed(status: Status) -> Iterator[Problem]:
     for lane in sorted(status.failures, key=lambda lane: (-lane.failed, lane.queue, lane.task)):
         if lane.failed:
             fresh = lane.seconds_ago is not None and lane.seconds_ago < _FRESH_SECONDS
-            error = f": {lane.error_type} {lane.message or ''}".rstrip() if lane.error_type else ""
+            which = ", last" if lane.failed > 1 else ""  # The others may have failed differently.
+            error = f"{which}: {lane.error_type} {lane.message or ''}".rstrip() if lane.error_type else ""
             yield Problem(
                 "failed jobs",
                 "problem" if fresh else "warning",
@@ -137,7 +138,8 @@ def _failed(status: Status) -> Iterator[Problem]:
 def _paused(status: Status) -> Iterator[Problem]:
     for queue in status.queues:
         for task in ([None] if queue.paused else queue.paused_tasks) if queue.ready else ():
-            target = shlex.quote(queue.name) + (f" --task {shlex.quote(task)}" if task else "")
+            # Without the queue, since the task may be paused in all of them.
+            target = f"--task {shlex.quote(task)}" if task else shlex.quote(queue.name)
             yield Problem(
                 "paused",
                 "warning",

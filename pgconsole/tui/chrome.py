@@ -41,6 +41,8 @@ class Header(_Chrome):
             and (waited := time.monotonic() - since) > 2
         ):
             return Span(f"◌ WAITING {units.age(waited)}", "warn")
+        if console.pane and (since := console.pane.resting_since):
+            return Span(f"◌ SLOW, {units.age(time.monotonic() - since)} old", "warn")
         return Span("○ POLLING", "warn") if console.feed.obstacle else Span("● LIVE", "good")
 
     def _tabs(self) -> Iterator[list[Span]]:

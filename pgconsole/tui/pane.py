@@ -75,6 +75,8 @@ class Pane(Vertical):
         self.loaded = False
         self.loading_since: float | None = None
         """When the load that is under way began, by `time.monotonic`."""
+        self.resting_since: float | None = None
+        """When the last load ended, if loads are so slow that the next one is put off."""
         self._filter_box = Input(
             placeholder=self.FILTER_HINT or "", compact=True, select_on_focus=False, id="filter"
         )
@@ -115,11 +117,13 @@ class Pane(Vertical):
     def reload(self) -> None:
         """Drop a load that is under way, on the server too, and start again if in view."""
         self.workers.cancel_group(self, "load")
+        self.resting_since = None
         if self.display:
             self._keep_loading()
 
     @work(group="load")
     async def _keep_loading(self) -> None:
+        took = 0.0
         while True:
             started = self.loading_since = time.monotonic()
             try:
@@ -130,8 +134,13 @@ class Pane(Vertical):
                 self.say(explain(error), "bad")
             self.loaded, self.loading_since = True, None
             # The busier the database, the less it is asked: a thirtieth of the time, or a fifth for slow queries.
-            took = time.monotonic() - started
-            await asyncio.sleep(max(self.REFRESH_SECONDS, min(30 * took, _LONGEST_USUAL_REST), 4 * took))
+            # One slow load alone may only have waited for a lock.
+            took, before = time.monotonic() - started, took
+            usual = max(self.REFRESH_SECONDS, min(30 * took, _LONGEST_USUAL_REST))
+            rest = max(usual, 4 * min(took, before))
+            self.resting_since = time.monotonic() if rest > usual else None
+            await asyncio.sleep(rest)
+            self.resting_since = None
 
     @contextlib.contextmanager
     def filling(self, *panels: Panel) -> Iterator[None]:

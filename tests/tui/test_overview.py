@@ -1,5 +1,6 @@
 import asyncio
 
+import psycopg
 import pytest
 
 import pgconsole
@@ -17,12 +18,37 @@ async def test_everything_at_a_glance(dsn, pg, conn, size):
     pg.cache.stats()
     async with open_console(dsn, size=size) as console:
         await console.see(
-            "61 work failed: ConnectionError smtp 451", "198.51.100.9", "product", "LIVE", "@local"
+            "61 work failed, last: ConnectionError smtp 451", "198.51.100.9", "product", "LIVE", "@local"
         )
         assert "r retry" in console.line("61 work failed")
         assert console.line("  export  ").split()[:2] == ["export", "38"]
         assert "75%" in console.line("198.51.100.9")
         assert "enqueued" in console.text
+
+
+async def test_the_holder_of_a_lock_on_the_jobs_is_named_and_can_be_terminated(dsn, pg, conn):
+    pg.configure("health_lock_wait", "0")
+    with psycopg.connect(dsn) as holder:
+        holder.execute("LOCK pgconsole.jobs")
+        async with open_console(dsn) as console:
+            await console.see(f"backend {holder.info.backend_pid} (idle in transaction) blocks")
+            await console.press("x")
+            await console.see("Terminate backend")
+            await console.press("y")
+            await console.see("Nothing needs you", "LIVE")
+        holder.close()
+
+
+async def test_a_task_that_is_paused_in_every_queue_is_resumed_from_its_row(dsn, pg, conn):
+    add(conn, "ready", 1, queue="mail")
+    pg.queues.pause(task="work")
+    assert "`pgconsole queues resume --task work`" in pg.health.check()[-1].fix
+    async with open_console(dsn) as console:
+        await console.see("task work is paused")
+        await console.press("p")
+        await console.see("Resume task work in every queue?")
+        await console.press("y")
+        await console.see("resumed task work in every queue")
 
 
 async def test_an_empty_database_says_what_to_do_next(dsn):

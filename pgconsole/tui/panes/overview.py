@@ -30,7 +30,7 @@ from pgconsole.tui.text import Line, Span, Tone, muted, sparkline
 
 T = TypeVar("T")
 _CHART_SECONDS, _CHART_POINTS = 120, 60
-_HEALTH_EVERY_SECONDS = 15
+_HEALTH_EVERY_SECONDS, _HEALTH_WHILE_WAITING_SECONDS = 15, 2
 _EVENTS_SHOWN = 200
 _SHOWN_ON_REQUEST = ("started", "ready")  # Every job does both.
 _KEYS = {"r": "retry", "e": "edit", "c": "cancel", "S": "stack", "p": "pause", "x": "terminate"}
@@ -108,7 +108,12 @@ class Overview(JobActions):
 
     async def load(self) -> None:
         self._show_events()
-        status = self._status = await self.pg.status()
+        # While the status waits for a lock, the checks can still say who holds it.
+        meanwhile = self.set_interval(_HEALTH_WHILE_WAITING_SECONDS, self._diagnose_the_wait)
+        try:
+            status = self._status = await self.pg.status()
+        finally:
+            meanwhile.stop()
         queues = status.queues
         if len(queues) > self.queues.body_height - 1 > 0:  # Only the first few are in view.
             queues = sorted(
@@ -132,6 +137,11 @@ class Overview(JobActions):
             self._diagnosed_at = time.monotonic()
             self._diagnose()
 
+    def _diagnose_the_wait(self) -> None:
+        self._diagnosed_at = float("-inf")
+        if not any(worker.group == "diagnose" and worker.is_running for worker in self.workers):
+            self._diagnose()
+
     @work(group="diagnose", exclusive=True)
     async def _diagnose(self) -> None:
         try:
@@ -141,8 +151,10 @@ class Overview(JobActions):
         self._show_problems()
 
     def _show_problems(self) -> None:
-        assert self._status
-        self.problems.show(worst_first([*incidents(self._status), *self._diagnosed]))
+        if self._status or self._diagnosed:
+            self.problems.show(
+                worst_first([*(incidents(self._status) if self._status else ()), *self._diagnosed])
+            )
 
     async def _load_charts(self, status: Status) -> None:
         # The last period is still under way, and would read as a dip.

@@ -32,8 +32,12 @@ async def toggle_pause(pane: Pane, queue: str, task: str | None, *, paused: bool
     """Asks before pausing; resuming needs no question."""
     name = f"task {task} in queue {queue}" if task else f"queue {queue}"
     if paused:
-        changed = await pane.pg.queues.resume(queue, task)
-        if task and not changed:  # It is paused in every queue.
+        try:
+            changed = await pane.pg.queues.resume(queue, task)
+        except InvalidInput:
+            name = f"task {task} in every queue"
+            if not await pane.confirm(f"Resume {name}?", ["It was paused in all of them at once."], "Resume"):
+                return
             changed = await pane.pg.queues.resume(None, task)
         pane.say(f"resumed {name}" if changed else f"{name} was not paused", "good" if changed else "warn")
     elif await pane.confirm(
