@@ -133,10 +133,10 @@ class Pane(Vertical):
             except (Error, psycopg.Error) as error:
                 self.say(explain(error), "bad")
             self.loaded, self.loading_since = True, None
-            # The busier the database, the less it is asked: a thirtieth of the time, or a fifth for slow queries.
+            # The busier the database, the less it is asked: a sixtieth of the time, or a fifth for slow queries.
             # One slow load alone may only have waited for a lock.
             took, before = time.monotonic() - started, took
-            usual = max(self.REFRESH_SECONDS, min(30 * took, _LONGEST_USUAL_REST))
+            usual = max(self.REFRESH_SECONDS, min(60 * took, _LONGEST_USUAL_REST))
             rest = max(usual, 4 * min(took, before))
             self.resting_since = time.monotonic() if rest > usual else None
             await asyncio.sleep(rest)
