@@ -195,7 +195,9 @@ def calls() -> None:
             for op in operations(pg, scale):
                 ways = {
                     "sync": lambda op=op: op.call(pg),
-                    "async": lambda op=op, awaited=awaited: loop.run(op.call(awaited)),
+                    "async": lambda op=op, awaited=awaited: loop.get_loop().run_until_complete(
+                        op.call(awaited)
+                    ),
                     "SQL": op.sql and (lambda op=op: plain.execute(op.sql[0], op.sql[1:] or None).fetchall()),
                     "CLI": op.command and (lambda op=op: command(op)),
                 }
