@@ -18,7 +18,6 @@ from pgconsole.cli.job_filter import (
     WithPayload,
     Words,
     read_filter,
-    read_payload,
 )
 from pgconsole.errors import InvalidInput
 
@@ -64,6 +63,8 @@ def enqueue(
     dsn: Dsn = None,
 ) -> None:
     """Add a job, and print its id."""
+    from pgconsole.jobs.enqueue import read_payload
+
     if lines and (unique_key is not None or payload not in ("{}", "-")):
         raise typer.BadParameter("--lines takes neither a payload nor --unique-key.")
     options: dict[str, Any] = {"queue": queue, "priority": priority, "max_attempts": max_attempts}
@@ -115,6 +116,7 @@ def retry(
     Failed and cancelled jobs get fresh attempts. A filter with no state takes failed and retrying jobs.
     Succeeded jobs run again only with --state succeeded.
     """
+    from pgconsole.jobs.enqueue import read_payload
     from pgconsole.jobs.secrets import MASK
 
     chosen = _named(read_filter(words, state, queue, task, error, payload), words, every)

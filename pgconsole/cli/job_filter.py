@@ -48,6 +48,7 @@ def read_filter(
 ) -> "JobFilter":
     import dataclasses
 
+    from pgconsole.jobs.enqueue import read_payload
     from pgconsole.jobs.filter import JobFilter
 
     options: dict[str, Any] = {"state": ",".join(states) if states else None}
@@ -67,12 +68,3 @@ def read_filter(
         if getattr(chosen, name) is not None:
             raise InvalidInput(f"the filter gives {name} twice")
     return dataclasses.replace(chosen, **options)
-
-
-def read_payload(text: str | bytes, name: str = "the payload") -> dict[str, Any]:
-    from pgconsole.db.values import from_json
-
-    payload = from_json(text, name, exact=True)
-    if not isinstance(payload, dict):
-        raise InvalidInput(f'{name} must be a JSON object such as {{"to": "a@example.com"}}')
-    return payload

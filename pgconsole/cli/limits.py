@@ -87,7 +87,7 @@ def reset(
 ) -> None:
     """Give keys their whole quota back."""
     with connect(dsn) as pg:
-        whom = _confirmed(pg, "Reset", target, policy, yes)
+        whom = _confirmed(pg, "Reset", target, policy, yes, saves_rule=False)
         count = pg.limits.reset_all(_or_everyone(target), policy=policy)
     sentence = f"reset {units.plural(count, 'counter')} of {whom}" if count else f"no counter for {whom}"
     report({"reset": count}, as_json, sentence, changed=bool(count))
@@ -188,7 +188,9 @@ def _seconds(lasting: str | None) -> float | None:
     return None if lasting is None else units.parse_duration(lasting)
 
 
-def _confirmed(pg: "Client", verb: str, target: str, policy: str | None, yes: bool) -> str:
+def _confirmed(
+    pg: "Client", verb: str, target: str, policy: str | None, yes: bool, *, saves_rule: bool = True
+) -> str:
     """Asks first if the target can cover several keys. Returns it in words."""
     from pgconsole.limits.records import describe_target
 
@@ -196,7 +198,7 @@ def _confirmed(pg: "Client", verb: str, target: str, policy: str | None, yes: bo
     whom = f"{describe_target(reach.target, policy)} ({units.plural(reach.keys, 'active key')})"
     if not reach.keys and (doubt := pg.limits.doubt(reach.target, policy)):
         typer.echo(printable.line(f"warning: {doubt}"), err=True)
-    for rule in () if verb == "Reset" else pg.limits.rules(search=reach.target):
+    for rule in pg.limits.rules(search=reach.target) if saves_rule else ():
         if (rule.target, rule.policy) == (reach.target, policy):
             why = f" ({rule.reason})" if rule.reason else ""
             typer.echo(printable.line(f"this replaces its rule: {rule.effect}{why}"), err=True)

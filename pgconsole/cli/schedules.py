@@ -6,7 +6,6 @@ import typer
 
 from pgconsole import units
 from pgconsole.cli.common import AsJson, Dsn, connect, group, print_json, print_table, report
-from pgconsole.cli.job_filter import read_payload
 
 if TYPE_CHECKING:
     from pgconsole.jobs.schedules import Schedule
@@ -58,6 +57,8 @@ def set_schedule(
     dsn: Dsn = None,
 ) -> None:
     """Create or replace a schedule."""
+    from pgconsole.jobs.enqueue import read_payload
+
     with connect(dsn) as pg:
         schedule = pg.schedules.set(
             name,

@@ -24,11 +24,12 @@ def recorded(
         for name, value in arguments.items()
         if name not in _UNRECORDED and value is not None
     }
+    summary = to_json(shown, "arguments")
     entry: int | None = None
     so_far = 0
 
     def record(changed: int, *, finished: bool) -> Statement[int]:
-        params = (actor, action, to_json(shown, "arguments"), int(changed), finished, entry)
+        params = (actor, action, summary, int(changed), finished, entry)
         return Statement(_RECORD, params, scalar)
 
     def noted(step: Step[Any]) -> Steps[Any]:

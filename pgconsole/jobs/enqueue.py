@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from pgconsole import units
 from pgconsole.db.api import Api, R, action
-from pgconsole.db.values import to_json
+from pgconsole.db.values import from_json, to_json
 from pgconsole.db.work import Statement, scalar
 from pgconsole.errors import InvalidInput
 from pgconsole.units import Duration, to_seconds
@@ -56,6 +56,14 @@ _OPTION_NAMES = JobOptions.__optional_keys__
 def encode_payload(payload: object) -> str:
     """JSON text for a job's payload. The database checks its shape."""
     return within(LARGEST_PAYLOAD, to_json({} if payload is None else payload, "the payload"), "the payload")
+
+
+def read_payload(text: str, name: str = "the payload") -> dict[str, Any]:
+    """A payload as a person typed it."""
+    payload = from_json(text, name, exact=True)
+    if not isinstance(payload, dict):
+        raise InvalidInput(f'{name} must be a JSON object, such as {{"to": "a@example.com"}}')
+    return payload
 
 
 def _encode_batch(payloads: list[Mapping[str, Any]]) -> str:

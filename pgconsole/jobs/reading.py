@@ -34,8 +34,9 @@ _AGES = """
 """
 _JOB = f"""
     SELECT id, task, queue, state, priority, attempt, max_attempts, date_part('epoch', timeout),
+        payload::text, coalesce(result::text, 'null'),
         unique_key, created_at, run_at, started_at, finished_at, worker, worker_id, progress, cancel_requested, {_AGES},
-        errors, payload::text, coalesce(result::text, 'null')
+        errors
     FROM pgconsole.all_jobs WHERE id = $1::bigint
 """
 _PAGE = f"""
@@ -59,10 +60,14 @@ class Reading(Api[R]):
         rows = yield from Statement(_JOB, (check_id(job_id),), builtins.list, settings=_BY_INDEX)
         if not rows:
             raise NotFound(f"there is no job {job_id}; it may have been deleted or pruned")
-        *plain, errors, payload, result = rows[0]
-        data = (from_json(text, "stored JSON", exact=True) for text in (payload, result))
-        fields: builtins.list[Any] = [*plain[:8], *data, *plain[8:], _errors(errors)]
-        return Job(*fields)
+        job = Job(*rows[0])
+        stored: Any = job  # Three of its fields are still to be decoded.
+        return dataclasses.replace(
+            job,
+            payload=from_json(stored.payload, "stored JSON", exact=True),
+            result=from_json(stored.result, "stored JSON", exact=True),
+            errors=_errors(stored.errors),
+        )
 
     @operation
     def wait(self, job_id: int, timeout: Duration | None = None) -> Steps[Job]:

@@ -158,7 +158,7 @@ class Pane(Vertical):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action in ("filter", "edit") and isinstance(self.screen.focused, Input | TextArea):
-            return False
+            return False  # Their key is a slash, which the footer must not offer while it would be typed.
         if action == "filter":
             return self.FILTER_HINT is not None
         return not (action in self.CHANGING and self.console.read_only)

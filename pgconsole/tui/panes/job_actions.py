@@ -9,9 +9,10 @@ from textual.binding import Binding
 
 from pgconsole import units
 from pgconsole.db.upkeep import describe_sweep
-from pgconsole.db.values import from_json, pretty_json
+from pgconsole.db.values import pretty_json
 from pgconsole.db.work import Progress
 from pgconsole.errors import Error, InvalidInput
+from pgconsole.jobs.enqueue import read_payload
 from pgconsole.jobs.filter import JobFilter
 from pgconsole.jobs.repair import BATCH_SIZE, Outcome
 from pgconsole.jobs.secrets import MASK, mask
@@ -301,10 +302,7 @@ def _duration(text: str) -> float | None:
 
 
 def _payload(text: str) -> dict[str, Any]:
-    payload = from_json(text.strip() or "{}", "the payload", exact=True)
-    if not isinstance(payload, dict):
-        raise InvalidInput('the payload must be a JSON object, such as {"to": "a@example.com"}')
-    return payload
+    return read_payload(text.strip() or "{}")
 
 
 def _unmask(edited: Any, shown: Any, stored: Any) -> Any:
